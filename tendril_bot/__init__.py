@@ -1,0 +1,1 @@
+"""Tendril: a Slack agent that writes, keeps and reuses its own tools."""

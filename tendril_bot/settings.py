@@ -1,0 +1,160 @@
+"""Every setting, read from the environment or `.env`. docs/configuration.md is held to this class."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from tendril_bot.domain import Refusal, Session
+
+MB = 1024 * 1024
+DEFAULT_MODEL = "global.anthropic.claude-sonnet-4-6"
+
+
+def _split_list(value: object) -> object:
+    return tuple(filter(None, re.split(r"[,;\s]+", value))) if isinstance(value, str) else value
+
+
+CommaList = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_list)]
+Count = Annotated[int, Field(gt=0)]
+Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+ZeroOrMore = Annotated[int, Field(ge=0)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="TENDRIL_",
+        env_ignore_empty=True,
+        extra="ignore",
+        frozen=True,
+        str_strip_whitespace=True,
+        validate_by_name=True,
+    )
+
+    # Slack
+    slack_bot_token: SecretStr | None = Field(None, validation_alias="SLACK_BOT_TOKEN")
+    slack_app_token: SecretStr | None = Field(None, validation_alias="SLACK_APP_TOKEN")
+    slack_signing_secret: SecretStr | None = Field(None, validation_alias="SLACK_SIGNING_SECRET")
+    slack_client_id: str | None = Field(None, validation_alias="SLACK_CLIENT_ID")
+    slack_client_secret: SecretStr | None = Field(None, validation_alias="SLACK_CLIENT_SECRET")
+    slack_api_url: str = Field("https://slack.com/api/", validation_alias="SLACK_API_URL")
+    admins: CommaList = ()
+    allow_guests: bool = False
+    allow_external: bool = False
+    dm_context_minutes: ZeroOrMore = 30
+    thread_context_chars: Count = 12_000
+    max_file_mb: Amount = 25
+
+    # Model
+    provider: Literal["bedrock", "anthropic", "openai", "ollama"] = "bedrock"
+    model: str = DEFAULT_MODEL
+    model_url: str | None = None
+    model_max_tokens: Count = 16_000
+    model_attempts: Count = 6
+    model_retry_seconds: Amount = 2
+    context_tokens: Count = 100_000
+
+    # Turns
+    turn_model_calls: Count = 20
+    turn_tokens: Count = 600_000
+    turn_timeout: Amount = 600
+    max_turns: Count = 128
+    max_turns_per_person: Count = 4
+    result_chars: Count = 16_000
+    daily_tokens_per_person: ZeroOrMore = 5_000_000
+    daily_tokens_per_workspace: ZeroOrMore = 100_000_000
+
+    # Registry
+    embedding_model: str = "Xenova/all-MiniLM-L6-v2"
+    search_results: Count = 5
+    list_limit: Count = 50
+    max_code_kb: Count = 200
+
+    # Sandbox
+    tool_timeout: Amount = 45
+    tool_cpu_seconds: Count = 30
+    tool_memory_mb: Count = 512
+    tool_output_mb: Amount = 4
+    tool_file_mb: Amount = 64
+    thread_folder_mb: Amount = 256
+    tool_requests: Count = 200
+    tool_download_mb: Amount = 64
+    tool_upload_mb: Amount = 16
+    max_runs: Count = 16
+    max_spares: ZeroOrMore = 16
+    spare_seconds: Amount = 120
+    allowed_hosts: CommaList = ()
+    private_hosts: CommaList = ()
+    packages: CommaList = ("*",)
+    require_wall: bool = False
+
+    # Secrets, approvals and schedules
+    secret_key: SecretStr | None = None
+    approval_hours: Amount = 24
+    state_kb: Count = 64
+    schedule_min_minutes: Amount = 5
+    schedules_per_person: Count = 20
+    schedule_failures: Count = 3
+
+    # Operating
+    data_dir: Path = Path("registry")
+    session_days: Amount = 30
+    drain_seconds: Amount = 10
+    port: Annotated[int, Field(ge=0, le=65535)] | None = Field(None, validation_alias="PORT")
+    bind: str = "0.0.0.0"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @field_validator("provider", "log_level", mode="before")
+    @classmethod
+    def _ignore_case(cls, value: str) -> str:
+        return value.strip().lower()
+
+    @field_validator("slack_api_url", "model_url")
+    @classmethod
+    def _require_url(cls, value: str | None) -> str | None:
+        if value is not None and not re.match(r"https?://[^/\s]+", value):
+            raise ValueError("it should be a URL that starts with https:// or http://")
+        return value
+
+    @field_validator("slack_api_url")
+    @classmethod
+    def _end_in_slash(cls, value: str) -> str:
+        return value.rstrip("/") + "/"
+
+    @field_validator("data_dir")
+    @classmethod
+    def _make_absolute(cls, value: Path) -> Path:
+        return value.expanduser().resolve()
+
+    def workspace_dir(self, workspace: str) -> Path:
+        return self.data_dir / "workspaces" / _path_part(workspace)
+
+    def session_dir(self, session: Session) -> Path:
+        return self.workspace_dir(session.workspace) / "threads" / _path_part(f"{session.channel}-{session.thread}")
+
+
+def _path_part(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", name):
+        raise Refusal(f"{name!r} is not a valid id. Use letters, digits, dots and dashes, such as T0123ABC or local.")
+    return name
+
+
+def variable_name(field: str) -> str:
+    alias = Settings.model_fields[field].validation_alias if field in Settings.model_fields else field
+    return str(alias or f"TENDRIL_{field}").upper()
+
+
+def load_settings() -> Settings:
+    """Reads `.env` into the environment, where boto3 and the other providers' clients also look, and validates."""
+    from dotenv import load_dotenv
+
+    try:
+        load_dotenv(".env", encoding="utf-8-sig", interpolate=False)
+        return Settings()
+    except ValidationError as error:
+        faults = "; ".join(f"{variable_name(str(each['loc'][0]))}: {each['msg']}" for each in error.errors())
+        raise Refusal(f"Bad setting. {faults}. Correct it in the environment or in .env.") from None
+    except (OSError, ValueError) as error:
+        raise Refusal(f"Cannot read .env ({error}). Save it as UTF-8 text, or run `tendril setup`.") from None

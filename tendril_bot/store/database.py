@@ -1,0 +1,116 @@
+"""The SQLite connections and the migration runner."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextvars import ContextVar
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import aiosqlite
+
+from tendril_bot.domain import Refusal
+
+FILE_NAME = "tendril.db"
+BUSY_SECONDS = 60
+
+Row = sqlite3.Row
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+
+class Database:
+    """Single statements commit by themselves in one hop to the connection's thread, so a busy loop holds no lock."""
+
+    def __init__(
+        self, shared: aiosqlite.Connection, durable: aiosqlite.Connection, transactional: aiosqlite.Connection
+    ) -> None:
+        self._durable = durable
+        self._transactional = transactional
+        self._transaction_lock = asyncio.Lock()
+        self._connection = ContextVar("connection", default=shared)
+
+    async def all(self, sql: str, parameters: Parameters = ()) -> list[Row]:
+        return list(await self._connection.get().execute_fetchall(sql, parameters))
+
+    async def one(self, sql: str, parameters: Parameters = ()) -> Row | None:
+        rows = await self.all(sql, parameters)
+        return rows[0] if rows else None
+
+    async def many(self, sql: str, rows: Iterable[Parameters]) -> None:
+        async with self.transaction():
+            await self._transactional.executemany(sql, rows)
+
+    async def durably(self, sql: str, parameters: Parameters = ()) -> list[Row]:
+        """One statement, synced to disk before it returns. Not for use inside a transaction."""
+        return list(await self._durable.execute_fetchall(sql, parameters))
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        """All or nothing, and may be nested. Every other writer waits for it, so await nothing slow inside."""
+        if self._connection.get() is self._transactional:
+            yield
+            return
+        async with self._transaction_lock:
+            token = self._connection.set(self._transactional)
+            try:
+                await self.all("BEGIN IMMEDIATE")
+                yield
+                await self._transactional.commit()
+            except BaseException:
+                await self._transactional.rollback()
+                raise
+            finally:
+                self._connection.reset(token)
+
+
+def migrations() -> list[str]:
+    folder = files(__package__) / "migrations"
+    return [each.read_text("utf-8") for each in sorted(folder.iterdir(), key=lambda each: each.name)]
+
+
+def refuse_newer(connection: sqlite3.Connection, path: Path) -> int:
+    """The file's format number, if this release knows it."""
+    format_number: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if format_number > len(migrations()):
+        raise Refusal(f"{path} was written by a newer Tendril (format {format_number}). Upgrade Tendril to open it.")
+    return format_number
+
+
+def _migrate(path: Path) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with closing(sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)) as connection:
+        if refuse_newer(connection, path) == len(migrations()):
+            return
+        from filelock import FileLock
+
+        # The bot and a command may both meet an old file at the same moment.
+        with FileLock(path.with_name("migrate.lock")):
+            applied = refuse_newer(connection, path)
+            connection.execute("PRAGMA journal_mode = WAL")
+            for number, script in enumerate(migrations()[applied:], start=applied + 1):
+                connection.executescript(f"BEGIN IMMEDIATE;\n{script}\nPRAGMA user_version = {number};\nCOMMIT;")
+
+
+@asynccontextmanager
+async def open_database(data_dir: Path) -> AsyncIterator[Database]:
+    path = data_dir / FILE_NAME
+    try:
+        await asyncio.to_thread(_migrate, path)
+    except (OSError, sqlite3.Error) as error:
+        raise Refusal(
+            f"Cannot open {path} ({error}). Point TENDRIL_DATA_DIR at a writable folder, or restore a backup."
+        ) from error
+    async with AsyncExitStack() as stack:
+
+        async def connect(synchronous: str) -> aiosqlite.Connection:
+            opening = aiosqlite.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
+            connection = await stack.enter_async_context(opening)
+            connection.row_factory = Row
+            await connection.executescript(
+                f"PRAGMA synchronous = {synchronous}; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
+            )
+            return connection
+
+        yield Database(await connect("NORMAL"), await connect("FULL"), await connect("FULL"))
