@@ -1,0 +1,1 @@
+"""Scripted models behind each provider's real wire protocol."""
