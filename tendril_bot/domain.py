@@ -214,6 +214,8 @@ class Run:
     hosts: tuple[str, ...]
     # Paths inside the session's folder, under out/.
     files: tuple[str, ...]
+    # Set when this run proved a change to someone else's tool.
+    proposal: Approval | None = None
 
 
 @dataclass(frozen=True)

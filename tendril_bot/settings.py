@@ -61,7 +61,7 @@ class Settings(BaseSettings):
     turn_tokens: Count = 600_000
     turn_timeout: Amount = 600
     max_turns: Count = 128
-    max_turns_per_person: Count = 4
+    max_turns_per_person: Count = 100
     result_chars: Count = 16_000
     daily_tokens_per_person: ZeroOrMore = 5_000_000
     daily_tokens_per_workspace: ZeroOrMore = 100_000_000

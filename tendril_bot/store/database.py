@@ -4,7 +4,6 @@ import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
-from contextvars import ContextVar
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -26,13 +25,17 @@ class Database:
     def __init__(
         self, shared: aiosqlite.Connection, durable: aiosqlite.Connection, transactional: aiosqlite.Connection
     ) -> None:
+        self._shared = shared
         self._durable = durable
         self._transactional = transactional
         self._transaction_lock = asyncio.Lock()
-        self._connection = ContextVar("connection", default=shared)
+        self._transaction_owner: asyncio.Task[Any] | None = None
+
+    def _connection(self, otherwise: aiosqlite.Connection) -> aiosqlite.Connection:
+        return self._transactional if self._transaction_owner is asyncio.current_task() else otherwise
 
     async def all(self, sql: str, parameters: Parameters = ()) -> list[Row]:
-        return list(await self._connection.get().execute_fetchall(sql, parameters))
+        return list(await self._connection(self._shared).execute_fetchall(sql, parameters))
 
     async def one(self, sql: str, parameters: Parameters = ()) -> Row | None:
         rows = await self.all(sql, parameters)
@@ -43,17 +46,17 @@ class Database:
             await self._transactional.executemany(sql, rows)
 
     async def durably(self, sql: str, parameters: Parameters = ()) -> list[Row]:
-        """One statement, synced to disk before it returns. Not for use inside a transaction."""
-        return list(await self._durable.execute_fetchall(sql, parameters))
+        """One statement, synced to disk before it returns. It does not queue behind ordinary statements."""
+        return list(await self._connection(self._durable).execute_fetchall(sql, parameters))
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
-        """All or nothing, and may be nested. Every other writer waits for it, so await nothing slow inside."""
-        if self._connection.get() is self._transactional:
+        """All or nothing for this task's statements; may be nested. Other writers wait, so await nothing slow."""
+        if self._transaction_owner is asyncio.current_task():
             yield
             return
         async with self._transaction_lock:
-            token = self._connection.set(self._transactional)
+            self._transaction_owner = asyncio.current_task()
             try:
                 await self.all("BEGIN IMMEDIATE")
                 yield
@@ -62,7 +65,7 @@ class Database:
                 await self._transactional.rollback()
                 raise
             finally:
-                self._connection.reset(token)
+                self._transaction_owner = None
 
 
 def migrations() -> list[str]:
