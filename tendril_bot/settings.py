@@ -71,6 +71,7 @@ class Settings(BaseSettings):
     search_results: Count = 5
     list_limit: Count = 50
     max_code_kb: Count = 200
+    learned_requests: ZeroOrMore = 50
 
     # Sandbox
     tool_timeout: Amount = 45
@@ -88,6 +89,8 @@ class Settings(BaseSettings):
     allowed_hosts: CommaList = ()
     private_hosts: CommaList = ()
     packages: CommaList = ("*",)
+    package_timeout: Amount = 120
+    max_imports: Count = 32
     require_wall: bool = False
 
     # Secrets, approvals and schedules
