@@ -1,0 +1,18 @@
+"""The rules of tools: versions, audiences, ownership, search and the exchange format."""
+
+from tendril_bot.registry.catalog import UnknownTool
+from tendril_bot.registry.definition import check_args, clean_code, parse_args, parse_definition
+from tendril_bot.registry.exchange import ImportReport
+from tendril_bot.registry.registry import Registry
+from tendril_bot.store.health import Health
+
+__all__ = [
+    "Health",
+    "ImportReport",
+    "Registry",
+    "UnknownTool",
+    "check_args",
+    "clean_code",
+    "parse_args",
+    "parse_definition",
+]

@@ -1,0 +1,142 @@
+"""What a caller may see of the registry, and which version a name stands for."""
+
+import asyncio
+import difflib
+import json
+from collections.abc import Sequence
+
+from tendril_bot.domain import EVERYONE, Caller, Refusal, Tool
+from tendril_bot.registry.sources import Sources
+from tendril_bot.registry.text import shorten, well_formed, words
+from tendril_bot.settings import Settings
+from tendril_bot.store.database import Database
+from tendril_bot.store.health import Health, HealthLog
+from tendril_bot.store.tools import Stored, ToolReader
+
+NEAREST_NAMES = 3
+GONE = "That version of the tool is not available here. Search for the tool by name."
+
+
+class UnknownTool(Refusal):
+    def __init__(self, name: str, nearest: list[str]) -> None:
+        hint = f"The nearest names are: {', '.join(nearest)}." if nearest else "List the tools to see what there is."
+        super().__init__(f"There is no tool named {shorten(name)!r}. {hint}")
+        self.nearest = nearest
+
+
+class Catalog:
+    def __init__(self, db: Database, settings: Settings) -> None:
+        self._settings = settings
+        self._reader = ToolReader(db)
+        self._health = HealthLog(db)
+        self._sources = Sources(settings)
+
+    async def get(self, caller: Caller, name: str) -> Tool:
+        """The version on trial in this session, or else the current one."""
+        return (await self._resolve(caller, name, with_trials=True)).tool
+
+    async def version(self, caller: Caller, version_id: int) -> Tool:
+        stored = await self._reader.version(version_id)
+        if stored is None or not _may_see(caller, stored):
+            raise Refusal(GONE)
+        return _unless_removed(stored).tool
+
+    async def version_for_review(self, workspace: str, version_id: int) -> Tool:
+        """Ignores audiences: the caller checks that this person is the one to decide."""
+        return (await self._in_workspace(workspace, version_id)).tool
+
+    async def source(self, tool: Tool) -> str:
+        return await asyncio.to_thread(self._sources.read, await self._reread(tool.version_id))
+
+    async def page(self, caller: Caller, offset: int = 0, limit: int | None = None) -> tuple[list[Tool], int]:
+        """Tools by name, `list_limit` of them unless told otherwise, and how many there are in all."""
+        listing = await self._reader.listing(caller)
+        if not caller.sees_all:
+            listing = _without_shadowed(caller, listing)
+        chosen = listing[max(offset, 0) :][: self._settings.list_limit if limit is None else limit]
+        versions = await self._reader.versions([version_id for _, _, version_id in chosen])
+        return [each.tool for each in versions], len(listing)
+
+    async def history(self, caller: Caller, name: str) -> list[Tool]:
+        """Newest first."""
+        versions = await self._reader.history((await self.get(caller, name)).id)
+        return [each.tool for each in versions if _may_see(caller, each)]
+
+    async def health(self, caller: Caller, tools: Sequence[Tool]) -> dict[int, Health]:
+        return await self._health.of(caller, tools)
+
+    async def diff(self, tool: Tool) -> str:
+        current = await self._reader.current(tool.id)
+        before = await self._lines(current.tool) if current else ([], [])
+        labels = (current.tool.label if current else "nothing", tool.label)
+        return "\n".join(
+            line
+            for part, old, new in zip(("definition", "code"), before, await self._lines(tool), strict=True)
+            for line in difflib.unified_diff(old, new, *(f"{label} {part}" for label in labels), lineterm="")
+        )
+
+    async def _lines(self, tool: Tool) -> tuple[list[str], list[str]]:
+        definition = json.dumps(tool.definition.as_json(), indent=2, ensure_ascii=False)
+        return definition.splitlines(), (await self.source(tool)).splitlines()
+
+    async def _resolve(self, caller: Caller, name: str, *, with_trials: bool = False) -> Stored:
+        name = well_formed(name).strip()
+        found = [each for each in await self._reader.named(caller, name) if with_trials or not each.on_trial]
+        if found:
+            return preferred(caller, found)
+        names = {each for each, _, _ in await self._reader.listing(caller)} - {name}
+        raise UnknownTool(name, await asyncio.to_thread(_nearest, shorten(name).lower(), sorted(names)))
+
+    async def _reread(self, version_id: int) -> Stored:
+        stored = await self._reader.version(version_id)
+        if stored is None:
+            raise Refusal(GONE)
+        return stored
+
+    async def _in_workspace(self, workspace: str, version_id: int) -> Stored:
+        stored = await self._reread(version_id)
+        if stored.tool.workspace != workspace:
+            raise Refusal(GONE)
+        return _unless_removed(stored)
+
+
+def preferred(caller: Caller, found: Sequence[Stored]) -> Stored:
+    """Of tools with one name, the one that this caller means."""
+    audiences = sorted({each.tool.audience for each in found})
+    audience = next((each for each in caller.audiences if each in audiences), None)
+    if audience is None and len(audiences) > 1:
+        raise Refusal(
+            f"Several private tools are named {found[0].tool.name}."
+            f" Pass --audience with one of: {', '.join(audiences)}."
+        )
+    same_tool = (each for each in found if each.tool.audience == (audience or audiences[0]))
+    return max(same_tool, key=lambda each: each.on_trial)
+
+
+def _may_see(caller: Caller, stored: Stored) -> bool:
+    tool = stored.tool
+    if tool.workspace != caller.workspace or not (caller.sees_all or tool.audience in caller.audiences):
+        return False
+    if tool.status == "released" or caller.sees_all or stored.session == caller.session.id:
+        return True
+    return tool.status != "draft" and (caller.person.id == tool.author or caller.person.manages(tool.owner))
+
+
+def _unless_removed(stored: Stored) -> Stored:
+    if stored.removed:
+        raise Refusal(f"{stored.tool.name} was removed. Its owner or an admin can restore it.")
+    return stored
+
+
+def _without_shadowed(caller: Caller, listing: list[tuple[str, str, int]]) -> list[tuple[str, str, int]]:
+    private = [(name, audience) for name, audience, _ in listing if audience != EVERYONE]
+    winners = dict(sorted(private, key=lambda each: caller.audiences.index(each[1]), reverse=True))
+    return [each for each in listing if each[1] == winners.get(each[0], EVERYONE)]
+
+
+def _nearest(name: str, names: list[str]) -> list[str]:
+    """Names that are spelled alike, then names that share a word."""
+    alike = difflib.get_close_matches(name, names, NEAREST_NAMES)
+    wanted = set(words(name))
+    shared = {each: count for each in names if (count := len(wanted.intersection(each.split("_"))))}
+    return list(dict.fromkeys(alike + sorted(shared, key=lambda each: -shared[each])))[:NEAREST_NAMES]

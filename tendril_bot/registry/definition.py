@@ -1,0 +1,136 @@
+"""Reads the definitions, arguments and code that models and people send."""
+
+import json
+import re
+
+from tendril_bot.domain import Definition, Json, Refusal
+from tendril_bot.registry.text import shorten, well_formed
+from tendril_bot.sandbox.hosts import normalise_host
+
+NAME = re.compile(r"[a-z0-9_]{1,64}")
+SECRET_NAME = re.compile(r"[A-Z][A-Z0-9_]{0,63}")
+BUILT_IN_NAMES = ("schedule",)
+MAX_TEXT_CHARS = 1_000
+MAX_LIST_ITEMS = 50
+FENCE = re.compile(r"(?P<fence>`{3,}|~{3,})(?![`~])[^\n`]*\n(?P<code>.*)(?<![`~])(?P=fence)", re.DOTALL)
+
+
+def parse_definition(raw: object) -> Definition:
+    fields = _json_object(raw, "`definition`", '{"name": "add", "capability": "Adds two numbers."}')
+    hosts = fields.get("hosts")
+    return Definition(
+        name=_name(fields.get("name")),
+        capability=_capability(fields.get("capability")),
+        triggers=_texts("triggers", fields.get("triggers")),
+        suppression=_texts("suppression", fields.get("suppression")),
+        parameters=_parameters(fields.get("parameters")),
+        hosts=None if hosts is None else tuple(dict.fromkeys(map(normalise_host, _words("hosts", hosts)))),
+        secrets=_secrets(fields.get("secrets")),
+        writes=_writes(fields.get("writes")),
+    )
+
+
+def parse_args(raw: object) -> Json:
+    if raw is None or raw == [] or (isinstance(raw, str) and raw.strip() in ("", "null")):
+        return {}
+    return _json_object(raw, "`args`", '{"url": "https://example.com"}')
+
+
+def check_args(definition: Definition, args: Json) -> None:
+    if not definition.parameters:
+        return
+    from tendril_bot.registry.schema import faults
+
+    if found := faults(definition.parameters, args):
+        schema = json.dumps(definition.parameters, ensure_ascii=False)
+        raise Refusal(f"Wrong arguments for {definition.name}: {'; '.join(found)}. They must match: {schema}")
+
+
+def clean_code(code: str) -> str:
+    fenced = FENCE.fullmatch(code.strip())
+    return fenced["code"] if fenced else code
+
+
+def _json_object(raw: object, what: str, example: str) -> Json:
+    try:
+        # Some models encode their JSON twice.
+        for _ in range(2):
+            raw = json.loads(raw, strict=False) if isinstance(raw, str) else raw
+        # The round trip refuses NaN, mends lone surrogates, and leaves the caller's object alone.
+        value = json.loads(well_formed(json.dumps(raw, allow_nan=False, ensure_ascii=False)))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise Refusal(f"{what} is not valid JSON ({error}). Give an object, such as {example}.") from None
+    if not isinstance(value, dict):
+        raise Refusal(f"{what} must be a JSON object, such as {example}.")
+    return value
+
+
+def _name(raw: object) -> str:
+    name = raw.strip() if isinstance(raw, str) else ""
+    if not NAME.fullmatch(name):
+        fault = "`name` is missing" if raw is None else f"{shorten(repr(raw))} is not a valid tool name"
+        raise Refusal(f"{fault}. Use up to 64 lower-case letters, digits and underscores, such as fetch_url.")
+    if name in BUILT_IN_NAMES:
+        raise Refusal(f"The name {name} is reserved for a built-in capability. Give the tool another name.")
+    return name
+
+
+def _capability(raw: object) -> str:
+    if not isinstance(raw, str) or not raw.strip():
+        raise Refusal("`capability` is required: one sentence on what the tool does.")
+    return _bounded("capability", raw)
+
+
+def _bounded(field: str, text: str) -> str:
+    if len(text) > MAX_TEXT_CHARS:
+        raise Refusal(f"A text in `{field}` has {len(text):,} characters. Shorten it to {MAX_TEXT_CHARS:,}.")
+    return text.strip()
+
+
+def _texts(field: str, raw: object) -> tuple[str, ...]:
+    items = _listed(raw)
+    if not isinstance(items, list) or not all(isinstance(each, str | None) for each in items):
+        raise Refusal(f"`{field}` must be a list of strings.")
+    if len(items) > MAX_LIST_ITEMS:
+        raise Refusal(f"`{field}` has {len(items):,} items. Keep the {MAX_LIST_ITEMS} that matter most.")
+    return tuple(_bounded(field, each) for each in items if each and each.strip())
+
+
+def _listed(raw: object) -> object:
+    """A string is either a list in JSON or the only item."""
+    if not isinstance(raw, str):
+        return [] if raw is None else raw
+    try:
+        decoded = json.loads(raw)
+    except (ValueError, RecursionError):
+        return [raw]
+    return decoded if isinstance(decoded, list) else [raw]
+
+
+def _words(field: str, raw: object) -> tuple[str, ...]:
+    return _texts(field, " ".join(_texts(field, raw)).replace(",", " ").split())
+
+
+def _secrets(raw: object) -> tuple[str, ...]:
+    names = _words("secrets", raw)
+    # What is there may be a secret's value, so the message does not repeat it.
+    if not all(map(SECRET_NAME.fullmatch, names)):
+        raise Refusal("`secrets` holds names, never values: up to 64 capitals, digits and underscores, as in API_KEY.")
+    return tuple(dict.fromkeys(names))
+
+
+def _writes(raw: object) -> bool:
+    word = "false" if raw is None else str(raw).strip().lower()
+    if word not in ("true", "false"):
+        raise Refusal("`writes` must be true or false.")
+    return word == "true"
+
+
+def _parameters(raw: object) -> Json | None:
+    if raw is None or raw == "":
+        return None
+    from tendril_bot.registry.schema import check_schema
+
+    schema = _json_object(raw, "`parameters`", '{"type": "object", "properties": {"url": {"type": "string"}}}')
+    check_schema(schema)
+    return schema

@@ -1,0 +1,108 @@
+"""Imports and exports whole folders of tools."""
+
+import asyncio
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from urllib.parse import quote
+
+from tendril_bot.domain import EVERYONE, Caller, Refusal
+from tendril_bot.registry.exchange_format import INDEX, PortableTool, index_bytes, read_entry, read_index
+from tendril_bot.registry.lifecycle import Lifecycle
+from tendril_bot.registry.text import shorten
+from tendril_bot.store.tools import Stored
+
+# A running bot's writes wait for one batch at most.
+BATCH = 50
+
+
+@dataclass
+class ImportReport:
+    added: int = 0
+    unchanged: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+class Exchange(Lifecycle):
+    async def import_folder(self, caller: Caller, path: Path) -> ImportReport:
+        """Makes each good entry the current version of its tool, without running it."""
+        if not caller.person.is_admin:
+            raise Refusal("Only the operator can import tools, with `tendril tools import`.")
+        report = ImportReport()
+        current = await self._reader.all_current(caller)
+        new = await asyncio.to_thread(self._read_changed, caller, Path(path), current, report)
+        for start in range(0, len(new), BATCH):
+            await self._import_batch(caller, new[start : start + BATCH])
+        report.added = len(new)
+        return report
+
+    async def export_folder(self, caller: Caller, path: Path) -> int:
+        """Writes the current version of each tool that the caller sees."""
+        current = await self._reader.all_current(caller)
+        await asyncio.to_thread(self._write_folder, Path(path), current)
+        return len(current)
+
+    def _read_changed(
+        self, caller: Caller, folder: Path, current: list[Stored], report: ImportReport
+    ) -> list[PortableTool]:
+        existing = {(each.tool.audience, each.tool.name): each for each in current}
+        tools = self._read_folder(caller, folder, report.problems)
+        changed = [tool for key, tool in tools.items() if key not in existing or self._differs(tool, existing[key])]
+        report.unchanged = len(tools) - len(changed)
+        return changed
+
+    def _read_folder(self, caller: Caller, folder: Path, problems: list[str]) -> dict[tuple[str, str], PortableTool]:
+        tools: dict[tuple[str, str], PortableTool] = {}
+        for number, entry in enumerate(read_index(folder), start=1):
+            try:
+                tool = read_entry(folder, entry, caller.audience, self._settings.max_code_kb)
+                if not caller.sees_all and tool.audience not in caller.audiences:
+                    raise Refusal("It is private to someone else. Import it with `tendril tools import`.")
+                if tools.setdefault((tool.audience, tool.definition.name), tool) is not tool:
+                    raise Refusal("An earlier entry has the same name. Rename or delete one of them.")
+            except Refusal as refusal:
+                name = entry.get("name") if isinstance(entry, dict) else None
+                problems.append(f"Entry {number}{f' ({shorten(repr(name))})' if name else ''}: {refusal}")
+        return tools
+
+    def _differs(self, tool: PortableTool, stored: Stored) -> bool:
+        same = (tool.definition, tool.sha256) == (stored.tool.definition, stored.tool.sha256)
+        return not (same and self._sources.is_intact(stored))
+
+    async def _import_batch(self, caller: Caller, tools: list[PortableTool]) -> None:
+        written = await asyncio.to_thread(lambda: [self._sources.write(caller.workspace, each) for each in tools])
+        async with self._storing(*written):
+            for portable, new in zip(tools, written, strict=True):
+                tool = (await self._add_draft(caller, new)).tool
+                await self._writer.release(tool, portable.owner)
+                await self._writer.end_trials(tool, spare_untried=False)
+                if portable.disabled:
+                    await self._writer.set_disabled(tool, True)
+                await self._record(caller, "imported", tool)
+
+    def _write_folder(self, folder: Path, current: list[Stored]) -> None:
+        if folder.resolve().is_relative_to(self._settings.data_dir / "workspaces"):
+            raise Refusal(f"{folder} is among Tendril's own files. Export to another folder.")
+        tools = {_export_path(each): self._portable(each) for each in current}
+        files = {path: tool.code.encode() for path, tool in tools.items()}
+        files[INDEX] = index_bytes([tool.entry(path) for path, tool in tools.items()])
+        try:
+            for path, content in files.items():
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                (folder / path).write_bytes(content)
+        except OSError as error:
+            raise Refusal(f"Cannot write to {folder} ({error.strerror}). Export to a writable folder.") from None
+
+    def _portable(self, stored: Stored) -> PortableTool:
+        tool = stored.tool
+        created = datetime.fromtimestamp(tool.created_at, UTC).date().isoformat()
+        extras = {"created": created, "created_by": "model", "version": f"{tool.version}.0.0"} | stored.extras
+        code = self._sources.read(stored)
+        return PortableTool(tool.definition, code, tool.audience, tool.owner, tool.packages, tool.disabled, extras)
+
+
+def _export_path(stored: Stored) -> str:
+    """Private tools get a folder for each audience, since their names may clash."""
+    tool = stored.tool
+    folder = "" if tool.audience == EVERYONE else f"private/{quote(tool.audience.replace(':', '-'), safe='')}/"
+    return f"{folder}{tool.name}.ts"

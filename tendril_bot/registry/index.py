@@ -1,0 +1,140 @@
+"""One workspace's searchable versions, held in arrays and updated a version at a time."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tendril_bot.domain import EVERYONE, Caller
+from tendril_bot.store.search import Entry
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class View:
+    """The index as one caller sees it. Arrays have a row for each slot, visible or not."""
+
+    visible: NDArray[np.bool_]
+    version_ids: Ints
+    slots: dict[int, int]
+    slots_by_name: dict[str, set[int]]
+    lengths: Floats
+    failures: Floats
+    vectors: Floats
+    # Rows that differ for this caller, because of what was asked in private.
+    private_vectors: dict[int, Floats]
+
+
+class Index:
+    def __init__(self) -> None:
+        self.position = 0
+        self._entries: dict[int, Entry] = {}
+        self._slots: dict[int, int] = {}
+        self._free: list[int] = []
+        self._by_name: dict[str, set[int]] = defaultdict(set)
+        # Slots by the session or private audience that sees them, and by the private audiences that used them.
+        self._restricted: dict[str, set[int]] = defaultdict(set)
+        self._used_in: dict[str, set[int]] = defaultdict(set)
+        self._public = np.zeros(0, np.bool_)
+        self._version_ids = np.zeros(0, np.intp)
+        self._lengths = np.zeros(0, np.float32)
+        self._failures = np.zeros(0, np.float32)
+        self._vectors = np.zeros((0, 0), np.float32)
+
+    def update(self, position: int, changes: dict[int, Entry | None]) -> None:
+        for version_id, entry in changes.items():
+            if version_id in self._slots:
+                self._drop(version_id)
+            if entry is not None:
+                self._add(version_id, entry)
+        self.position = position
+
+    def has_any(self, caller: Caller) -> bool:
+        return bool(self._public.any() or self._restricted_for(caller))
+
+    def view(self, caller: Caller) -> View:
+        lengths, failures, private_vectors = self._lengths.copy(), self._failures.copy(), {}
+        for slot in {slot for audience in caller.audiences for slot in self._used_in.get(audience, ())}:
+            lengths[slot], failures[slot], vector = _summarise(self._entries[slot], caller.audiences)
+            if vector is not None:
+                private_vectors[slot] = vector
+        visible = self._visible(caller)
+        return View(
+            visible, self._version_ids, self._slots, self._by_name, lengths, failures, self._vectors, private_vectors
+        )
+
+    def _restricted_for(self, caller: Caller) -> set[int]:
+        keys = self._restricted if caller.sees_all else (*caller.audiences, caller.session.id)
+        return {slot for key in keys for slot in self._restricted.get(key, ()) if _sees(caller, self._entries[slot])}
+
+    def _visible(self, caller: Caller) -> NDArray[np.bool_]:
+        visible = self._public.copy()
+        for name in {self._entries[slot].name for slot in self._restricted_for(caller)}:
+            rivals = {slot: self._entries[slot] for slot in self._by_name[name] if _sees(caller, self._entries[slot])}
+            for slot, entry in rivals.items():
+                shadowed = any(_shadows(caller, other, entry) for other in rivals.values())
+                visible[slot] = not (shadowed or entry.disabled)
+        return visible
+
+    def _add(self, version_id: int, entry: Entry) -> None:
+        if not self._free:
+            self._grow()
+        slot = self._slots[version_id] = self._free.pop()
+        self._entries[slot] = entry
+        for group in self._groups(entry):
+            group.add(slot)
+        self._version_ids[slot] = version_id
+        self._public[slot] = entry.audience == EVERYONE and entry.session is None and not entry.disabled
+        self._lengths[slot], self._failures[slot], vector = _summarise(entry, (EVERYONE,))
+        if vector is not None and not self._vectors.size:
+            self._vectors = np.zeros((len(self._public), len(vector)), np.float32)
+        self._vectors[slot] = 0 if vector is None else vector
+
+    def _drop(self, version_id: int) -> None:
+        slot = self._slots.pop(version_id)
+        for group in self._groups(self._entries.pop(slot)):
+            group.discard(slot)
+        self._public[slot] = False
+        self._free.append(slot)
+
+    def _groups(self, entry: Entry) -> list[set[int]]:
+        users = {phrase.audience for phrase in entry.phrases}.union(entry.failures) - {EVERYONE, entry.audience}
+        groups = [self._by_name[entry.name], *(self._used_in[audience] for audience in users)]
+        key = entry.session or entry.audience
+        return groups if key == EVERYONE else [*groups, self._restricted[key]]
+
+    def _grow(self) -> None:
+        size = len(self._public)
+        more = max(64, size // 4)
+        self._free = list(reversed(range(size, size + more)))
+        self._public = np.pad(self._public, (0, more))
+        self._version_ids = np.pad(self._version_ids, (0, more))
+        self._lengths = np.pad(self._lengths, (0, more))
+        self._failures = np.pad(self._failures, (0, more))
+        self._vectors = np.pad(self._vectors, ((0, more), (0, 0)))
+
+
+def _sees(caller: Caller, entry: Entry) -> bool:
+    return entry.session in (None, caller.session.id) and (caller.sees_all or entry.audience in caller.audiences)
+
+
+def _shadows(caller: Caller, one: Entry, other: Entry) -> bool:
+    if one.audience == other.audience:
+        return one.session is not None and other.session is None
+    return not caller.sees_all and caller.audiences.index(one.audience) < caller.audiences.index(other.audience)
+
+
+def _summarise(entry: Entry, audiences: tuple[str, ...]) -> tuple[int, int, Floats | None]:
+    """Its length in words, its failures in a row and its mean direction, as these audiences know it."""
+    known = {entry.audience, *audiences}
+    phrases = [phrase for phrase in entry.phrases if phrase.audience in known]
+    length = sum(phrase.words for phrase in phrases)
+    failures = max(entry.failures.get(audience, 0) for audience in known)
+    vectors = [phrase.vector for phrase in phrases if phrase.vector]
+    if not vectors:
+        return length, failures, None
+    total = np.frombuffer(b"".join(vectors), np.float16).reshape(len(vectors), -1).sum(axis=0, dtype=np.float32)
+    return length, failures, total / np.linalg.norm(total)

@@ -1,0 +1,103 @@
+"""What owners and admins do to a tool: remove, restore, roll back, share, disable and forget."""
+
+import asyncio
+from dataclasses import replace
+
+from tendril_bot.domain import EVERYONE, OPERATOR, Caller, Refusal, Session, Tool, dm_audience
+from tendril_bot.registry.catalog import preferred
+from tendril_bot.registry.exchange_format import PortableTool
+from tendril_bot.registry.lifecycle import Lifecycle, refuse_disabled, require_manager
+from tendril_bot.registry.text import shorten, well_formed
+from tendril_bot.store.tools import Stored
+
+
+class Management(Lifecycle):
+    async def remove(self, caller: Caller, name: str) -> Tool:
+        async with self._db.transaction():
+            tool = (await self._managed(caller, name, "remove")).tool
+            await self._writer.remove(tool)
+            return await self._audited(caller, "removed", tool)
+
+    async def restore(self, caller: Caller, name: str) -> Tool:
+        async with self._db.transaction():
+            removed = await self._reader.removed(caller, well_formed(name).strip())
+            if not removed:
+                raise Refusal(f"No removed tool is named {shorten(name)!r}. Check the spelling.")
+            stored = preferred(caller, [each for each in removed if caller.person.manages(each.tool.owner)] or removed)
+            require_manager(caller, stored.tool, "restore")
+            if await self._current_in(caller, stored.tool.audience, stored.tool.name):
+                raise Refusal(
+                    f"A newer tool has taken the name {stored.tool.name}. The removed one is kept. To make it the"
+                    f" next version of the newer tool, the operator runs: {self._sources.import_command(stored)}"
+                )
+            await self._writer.restore(stored.tool)
+            return await self._audited(caller, "restored", stored.tool)
+
+    async def rollback(self, caller: Caller, name: str) -> Tool:
+        """Goes back to the version that the current one replaced."""
+        async with self._db.transaction():
+            current = await self._managed(caller, name, "roll back")
+            if current.replaces is None:
+                raise Refusal(f"{current.tool.label} has no earlier working version. Repair it or remove it.")
+            earlier = (await self._reread(current.replaces)).tool
+            await self._writer.make_current(earlier)
+            await self._writer.end_trials(earlier, spare_untried=True)
+            return await self._audited(caller, "rolled_back", earlier)
+
+    async def set_disabled(self, caller: Caller, name: str, disabled: bool) -> Tool:
+        if not caller.person.is_admin:
+            raise Refusal("Only an admin can disable or enable a tool. Ask one.")
+        async with self._db.transaction():
+            tool = (await self._resolve(caller, name)).tool
+            await self._writer.set_disabled(tool, disabled)
+            return await self._audited(caller, "disabled" if disabled else "enabled", tool)
+
+    async def share(self, caller: Caller, name: str) -> Tool:
+        """Copies a private tool's current version, and nothing else, to the workspace."""
+        private = await self._shareable(caller, name)
+        if waiting := await self._waiting_share(caller, private):
+            return waiting
+        portable = PortableTool(
+            private.definition, await self.source(private), EVERYONE, private.owner, private.packages
+        )
+        new = await asyncio.to_thread(self._sources.write, caller.workspace, portable)
+        async with self._storing(new):
+            # A second click may have got here first.
+            if await self._shareable(caller, name) != private or await self._waiting_share(caller, private):
+                raise Refusal(f"{private.name} changed while it was being shared. Look at it again.")
+            draft = await self._add_draft(caller, replace(new, shared_from=private.version_id))
+            refuse_disabled(draft.tool)
+            await self._record(caller, "shared", private)
+            return await self._offer(caller, draft, first_owner=private.owner)
+
+    async def forget(self, workspace: str, user: str) -> int:
+        """Deletes a person's DM tools and all that was learned from their DMs. Gives the number of tools."""
+        audience = dm_audience(user)
+        async with self._db.transaction():
+            count, folders = await self._writer.erase_audience(workspace, audience)
+            await self._audit.record(Caller(Session(workspace, "", ""), OPERATOR), "removed", audience)
+        await asyncio.to_thread(self._sources.delete, folders)
+        return count
+
+    async def _managed(self, caller: Caller, name: str, verb: str) -> Stored:
+        stored = await self._resolve(caller, name)
+        require_manager(caller, stored.tool, verb)
+        return stored
+
+    async def _current_in(self, caller: Caller, audience: str, name: str) -> Tool | None:
+        named = (each.tool for each in await self._reader.named(caller, name))
+        return next((each for each in named if each.audience == audience and each.is_current), None)
+
+    async def _shareable(self, caller: Caller, name: str) -> Tool:
+        tool = (await self._resolve(caller, name)).tool
+        if tool.audience == EVERYONE:
+            raise Refusal(f"{tool.name} already belongs to the whole workspace, so there is nothing to share.")
+        require_manager(caller, tool, "share")
+        refuse_disabled(tool)
+        return tool
+
+    async def _waiting_share(self, caller: Caller, private: Tool) -> Tool | None:
+        public = await self._current_in(caller, EVERYONE, private.name)
+        history = await self._reader.history(public.id) if public else []
+        offers = (each.tool for each in history if each.shared_from == private.version_id)
+        return next((each for each in offers if each.status == "proposed"), None)

@@ -1,0 +1,71 @@
+"""Each version's source on disk: a folder of its own in the exchange format, written once."""
+
+import os
+import secrets
+import shlex
+import shutil
+from collections.abc import Iterable
+
+from tendril_bot.domain import Refusal
+from tendril_bot.registry.exchange_format import INDEX, PortableTool, digest, index_bytes
+from tendril_bot.settings import Settings
+from tendril_bot.store.tool_changes import NewVersion
+from tendril_bot.store.tools import Stored
+
+
+class Sources:
+    """Every method blocks on the disk, so call it in a thread."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def write(self, workspace: str, tool: PortableTool) -> NewVersion:
+        name = tool.definition.name
+        # The version's number is not known before its row is written.
+        folder = self._settings.workspace_dir(workspace) / "tools" / f"{name}-{secrets.token_hex(6)}"
+        try:
+            folder.mkdir(parents=True)
+            (folder / INDEX).write_bytes(index_bytes([tool.entry(f"{name}.ts")]))
+            with (folder / f"{name}.ts").open("xb") as file:
+                file.write(tool.code.encode())
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise Refusal(
+                f"Cannot store {name} ({error.strerror}). Check the data folder's space and rights."
+            ) from None
+        relative = folder.relative_to(self._settings.data_dir).as_posix()
+        return NewVersion(tool.audience, tool.definition, tool.sha256, relative, tool.packages, tool.extras)
+
+    def read(self, stored: Stored) -> str:
+        tool = stored.tool
+        try:
+            content = (self._settings.data_dir / stored.folder / f"{tool.name}.ts").read_bytes()
+        except OSError as error:
+            raise Refusal(
+                f"Cannot read the source of {tool.label} in {stored.folder} ({error.strerror})."
+                " Restore it from a backup, or build the tool again."
+            ) from None
+        if digest(content) != tool.sha256:
+            raise Refusal(
+                f"The source of {tool.label} was changed on disk, so it is not used."
+                f" To take the edit in as a new version, the operator runs: {self.import_command(stored)}"
+            )
+        return content.decode()
+
+    def is_intact(self, stored: Stored) -> bool:
+        try:
+            self.read(stored)
+        except Refusal:
+            return False
+        return True
+
+    def import_command(self, stored: Stored) -> str:
+        folder = shlex.quote(str(self._settings.data_dir / stored.folder))
+        return f"tendril tools import {folder} --workspace {stored.tool.workspace}"
+
+    def delete(self, folders: Iterable[str]) -> None:
+        for folder in folders:
+            if (path := self._settings.data_dir / folder).exists():
+                shutil.rmtree(path)

@@ -1,0 +1,130 @@
+"""Reads tools and their versions."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tendril_bot.domain import Caller, Definition, Json, Tool
+from tendril_bot.store.database import Database, Parameters, Row
+
+LIVE = "t.removed_at IS NULL AND t.shared_as IS NULL"
+# A private tool that was shared is disabled or removed along with the tool that it became.
+SELECT = """
+    SELECT v.*, t.workspace, t.audience, coalesce(t.owner, v.author) AS owner, v.id IS t.current_version AS is_current,
+        t.disabled OR coalesce(shared.disabled, 0) AS disabled, coalesce(t.removed_at, shared.removed_at) AS removed_at
+    FROM versions v JOIN tools t ON t.id = v.tool_id LEFT JOIN tools shared ON shared.id = t.shared_as
+"""
+
+
+def seen_by(audience_column: str) -> str:
+    """A condition that takes the parameters of `scope`."""
+    return f"(:sees_all OR {audience_column} IN (SELECT value FROM json_each(:audiences)))"
+
+
+def scope(caller: Caller) -> Json:
+    return {
+        "workspace": caller.workspace,
+        "audiences": json.dumps(caller.audiences),
+        "sees_all": caller.sees_all,
+        "session": caller.session.id,
+    }
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A version, with what only the registry needs to know of it."""
+
+    tool: Tool
+    session: str
+    folder: str
+    extras: Json
+    on_trial: bool
+    removed: bool
+    replaces: int | None
+    shared_from: int | None
+
+
+def _definition(text: str) -> Definition:
+    fields: Json = {key: tuple(value) if isinstance(value, list) else value for key, value in json.loads(text).items()}
+    return Definition(**fields)
+
+
+def _stored(row: Row) -> Stored:
+    same = ("workspace", "audience", "owner", "author", "created_at", "sha256", "status", "packages")
+    tool = Tool(
+        id=row["tool_id"],
+        version_id=row["id"],
+        version=row["number"],
+        definition=_definition(row["definition"]),
+        is_current=bool(row["is_current"]),
+        disabled=bool(row["disabled"]),
+        **{column: row[column] for column in same},
+    )
+    return Stored(
+        tool,
+        session=row["session"],
+        folder=row["folder"],
+        extras=json.loads(row["extras"]),
+        on_trial=bool(row["on_trial"]),
+        removed=row["removed_at"] is not None,
+        replaces=row["replaces"],
+        shared_from=row["shared_from"],
+    )
+
+
+class ToolReader:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def _select(self, where: str, parameters: Parameters) -> list[Stored]:
+        return [_stored(row) for row in await self._db.all(f"{SELECT} WHERE {where}", parameters)]
+
+    async def versions(self, ids: Sequence[int]) -> list[Stored]:
+        """In the order given, without those that no longer exist."""
+        found = await self._select("v.id IN (SELECT value FROM json_each(?))", (json.dumps(ids),))
+        by_id = {each.tool.version_id: each for each in found}
+        return [by_id[each] for each in ids if each in by_id]
+
+    async def version(self, version_id: int) -> Stored | None:
+        return next(iter(await self.versions([version_id])), None)
+
+    async def history(self, tool_id: int) -> list[Stored]:
+        return await self._select("v.tool_id = ? ORDER BY v.number DESC", (tool_id,))
+
+    async def current(self, tool_id: int) -> Stored | None:
+        return next(iter(await self._select("t.id = ? AND v.id = t.current_version", (tool_id,))), None)
+
+    async def named(self, caller: Caller, name: str) -> list[Stored]:
+        """The current versions of this name that the caller sees, and those on trial in the caller's session."""
+        return await self._select(
+            f"t.workspace = :workspace AND t.name = :name AND {LIVE} AND {seen_by('t.audience')}"
+            " AND (v.id = t.current_version OR (v.on_trial AND v.session = :session))",
+            scope(caller) | {"name": name},
+        )
+
+    async def removed(self, caller: Caller, name: str) -> list[Stored]:
+        """The last current version of each removed tool of this name, the most recently removed first."""
+        return await self._select(
+            f"t.workspace = :workspace AND t.name = :name AND {seen_by('t.audience')} AND t.removed_at IS NOT NULL"
+            " AND v.id = t.current_version ORDER BY t.removed_at DESC",
+            scope(caller) | {"name": name},
+        )
+
+    async def all_current(self, caller: Caller) -> list[Stored]:
+        return await self._select(
+            f"t.workspace = :workspace AND {LIVE} AND {seen_by('t.audience')} AND v.id = t.current_version"
+            " ORDER BY t.name, t.audience",
+            scope(caller),
+        )
+
+    async def listing(self, caller: Caller) -> list[tuple[str, str, int]]:
+        """Name, audience and version id of each tool that the caller sees, by name."""
+        rows = await self._db.all(
+            "SELECT t.name, t.audience, coalesce(trial.id, t.current_version) AS version_id FROM tools t"
+            " LEFT JOIN (SELECT tool_id, max(id) AS id FROM versions WHERE on_trial AND session = :session"
+            " GROUP BY tool_id) trial ON trial.tool_id = t.id"
+            f" WHERE t.workspace = :workspace AND {LIVE} AND {seen_by('t.audience')} AND version_id IS NOT NULL"
+            " ORDER BY t.name, t.audience",
+            scope(caller),
+        )
+        return [tuple(row) for row in rows]
