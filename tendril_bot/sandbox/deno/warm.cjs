@@ -1,0 +1,2 @@
+// Importing any CommonJS module makes Deno load its CommonJS loader.
+exports.stream = require("node:stream");

@@ -1,0 +1,117 @@
+"""The exact command, environment and reach of a sandbox process."""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from deno import find_deno_bin
+
+from tendril_bot.domain import Refusal
+from tendril_bot.sandbox.wall import Reach, Wall
+from tendril_bot.settings import Settings
+
+SCRIPTS = Path(__file__).resolve().with_name("deno")
+SCHEMES = ("http", "https")
+# Must match AUTHORITY in deno/fetch.ts.
+_DUMMY_AUTHORITY = "127.0.0.254:2"
+
+# cold: wanted at once. ready: started ahead. warm: started ahead for a tool with packages.
+Warmth = Literal["cold", "ready", "warm"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: Path
+    warmth: Warmth = "cold"
+    # Deno reads a lock file only as it starts, so a process with one serves that set of packages alone.
+    lock: str = ""
+
+
+@cache
+def deno_path() -> Path:
+    try:
+        return Path(find_deno_bin()).resolve()
+    except FileNotFoundError:
+        raise Refusal("Deno is missing. Install it beside Tendril with `pip install deno`.") from None
+
+
+def cache_path(settings: Settings) -> Path:
+    return settings.data_dir / "cache" / "deno"
+
+
+def require_usable(path: Path) -> None:
+    if "," in str(path):
+        raise Refusal(
+            f"The path {path} has a comma, which Deno's permission lists cannot hold. "
+            "Set TENDRIL_DATA_DIR to a folder without one."
+        )
+
+
+def base_environment(home: Path, deno_dir: Path) -> dict[str, str]:
+    # Deno files its cache under each registry's address, so a run needs the addresses, but never their passwords.
+    registries = {
+        name: re.sub(r"//[^/]*@", "//", os.environ[name])
+        for name in ("NPM_CONFIG_REGISTRY", "JSR_URL")
+        if os.environ.get(name)
+    }
+    return registries | {
+        "HOME": str(home),
+        "DENO_DIR": str(deno_dir),
+        "DENO_NO_UPDATE_CHECK": "1",
+        "DENO_NO_PACKAGE_JSON": "1",
+        "NO_COLOR": "1",
+    }
+
+
+def launch(plan: Plan, private: Path, group: int, wall: Wall, settings: Settings) -> "subprocess.Popen[bytes]":
+    """Starts Deno behind the wall. `private` holds its sockets and its own Deno folder."""
+    packages = [cache_path(settings) / name for name in ("npm", "remote")]
+    home = private / "home"
+    home.mkdir()
+    for shared in packages:
+        shared.mkdir(parents=True, exist_ok=True)
+        (home / shared.name).symlink_to(shared)
+    if plan.lock:
+        (home / "deno.lock").write_text(plan.lock, encoding="utf-8")
+    command = [str(deno_path()), "run", *_flags(plan, private, settings), str(SCRIPTS / "runner.ts")]
+    command += [str(plan.folder), str(private), plan.warmth]
+    environment = base_environment(home, home) | {
+        "DENO_EMIT_CACHE_MODE": "disable",
+        "DENO_CACHE_DB_MODE": "memory",
+        "TZ": "UTC",
+    }
+    pipe = subprocess.PIPE
+    # It starts outside the thread's folder, so that no file that a tool wrote is taken for configuration.
+    return wall.around(
+        Reach(deno_path(), read=[SCRIPTS, *packages], write=[plan.folder, home], sockets=private),
+        lambda: subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, cwd=home, env=environment, process_group=group
+        ),
+    )
+
+
+def _flags(plan: Plan, private: Path, settings: Settings) -> list[str]:
+    sockets = [str(private / scheme) for scheme in SCHEMES]
+    paths = ",".join([str(plan.folder), *sockets])
+    return [
+        "--quiet",
+        "--no-prompt",
+        "--no-config",
+        "--no-code-cache",
+        "--node-modules-dir=none",
+        # Without this, the address of an import could carry data out.
+        "--cached-only",
+        "--min-dep-age=0",
+        *(["--lock=deno.lock"] if plan.lock else ["--no-lock", "--no-remote"]),
+        *(["--no-npm"] if settings.packages == ("none",) else []),
+        f"--allow-read={paths},{SCRIPTS / 'warm.cjs'}",
+        f"--allow-write={paths}",
+        f"--allow-net={','.join(f'unix:{each}' for each in sockets)},{_DUMMY_AUTHORITY}",
+        "--ignore-env",
+        "--allow-sys=osRelease",
+        f"--v8-flags=--max-old-space-size={settings.tool_memory_mb}",
+    ]

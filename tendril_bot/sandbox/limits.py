@@ -1,0 +1,126 @@
+"""The limits on a run's time, CPU, memory and disk, and the words for each."""
+
+import asyncio
+import os
+import re
+import resource
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from tendril_bot.sandbox.folder import Folder, Listing
+from tendril_bot.settings import MB, Settings, variable_name
+
+Limit = Literal[
+    "tool_timeout",
+    "tool_cpu_seconds",
+    "tool_memory_mb",
+    "tool_output_mb",
+    "tool_file_mb",
+    "thread_folder_mb",
+    "tool_requests",
+    "tool_download_mb",
+    "tool_upload_mb",
+]
+
+_WORDS: dict[Limit, tuple[str, str]] = {
+    "tool_timeout": ("time limit of {:g} seconds", "Do less in one run, or make requests in parallel."),
+    "tool_cpu_seconds": ("CPU limit of {:g} seconds", "Look for an endless loop, or do less in one run."),
+    "tool_memory_mb": ("memory limit of {:g} MB", "Work on the data in pieces."),
+    "tool_output_mb": ("output limit of {:g} MB", "Print a summary, and write the rest to a file."),
+    "tool_file_mb": ("file size limit of {:g} MB", "Write smaller files."),
+    "thread_folder_mb": ("limit of {:g} MB for this thread's folder", "The files that it added or grew were removed."),
+    "tool_requests": ("limit of {:g} requests in a run", "Ask for larger pages, or split the work."),
+    "tool_download_mb": ("download limit of {:g} MB in a run", "Ask for less data."),
+    "tool_upload_mb": ("upload limit of {:g} MB in a run", "Send less data."),
+}
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|allocation failed|memory allocation of|(could not|cannot|failed to|unable to) (allocate|grow)"
+    r"|Fatal process OOM|bad_alloc",
+    re.IGNORECASE,
+)
+_OPEN_FILES = 256
+_WATCH_SECONDS = 0.1
+
+
+def limit_message(limit: Limit, settings: Settings) -> str:
+    name, advice = _WORDS[limit]
+    return f"The tool reached the {name.format(getattr(settings, limit))} ({variable_name(limit)}). {advice}"
+
+
+def confine(pid: int, settings: Settings) -> None:
+    """Has the kernel enforce what it can. Elsewhere than Linux, `watch` stands alone."""
+    if sys.platform != "linux":
+        return
+    try:
+        # Deno reserves hundreds of megabytes that it never touches, so the allowance comes on top of those.
+        reserved = psutil.Process(pid).memory_info().data
+    except psutil.Error as error:
+        raise OSError(str(error)) from None
+    for kind, amount, grace in (
+        (resource.RLIMIT_DATA, reserved + settings.tool_memory_mb * MB, 0),
+        # The soft limit comes first, because its signal says why the process ended.
+        (resource.RLIMIT_CPU, settings.tool_cpu_seconds, 1),
+        (resource.RLIMIT_FSIZE, int(settings.tool_file_mb * MB), 0),
+        (resource.RLIMIT_NOFILE, _OPEN_FILES, 0),
+        (resource.RLIMIT_CORE, 0, 0),
+    ):
+        inherited = resource.prlimit(pid, kind)[1]
+        if inherited == resource.RLIM_INFINITY or amount + grace <= inherited:
+            resource.prlimit(pid, kind, (amount, amount + grace))
+
+
+async def watch(pid: int, folder: Folder, before: Listing, settings: Settings) -> Limit:
+    """Returns once the process has passed a limit."""
+    deadline = asyncio.get_running_loop().time() + settings.tool_timeout
+    while (left := deadline - asyncio.get_running_loop().time()) > 0:
+        await asyncio.sleep(min(left, _WATCH_SECONDS))
+        if limit := await asyncio.to_thread(_inspect, pid, folder, before, settings):
+            return limit
+    return "tool_timeout"
+
+
+def disk_limit(before: Listing, now: Listing, settings: Settings, hidden: int = 0) -> Limit | None:
+    # A folder that is already over its quota must still let a tool read it or tidy it.
+    if now.size + hidden > max(settings.thread_folder_mb * MB, before.size):
+        return "thread_folder_mb"
+    if any(now.entries[path].size > settings.tool_file_mb * MB for path in now.grown_since(before)):
+        return "tool_file_mb"
+    return None
+
+
+def exit_limit(code: int, stderr: str) -> Limit | None:
+    """The limit that a failed process ran into, if its end shows one."""
+    if code == -signal.SIGXCPU:
+        return "tool_cpu_seconds"
+    if code == -signal.SIGXFSZ or "File too large (os error" in stderr:
+        return "tool_file_mb"
+    if code in (-signal.SIGTRAP, -signal.SIGSEGV) or _OUT_OF_MEMORY.search(stderr[-8000:]):
+        return "tool_memory_mb"
+    return None
+
+
+def _inspect(pid: int, folder: Folder, before: Listing, settings: Settings) -> Limit | None:
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if sum(process.cpu_times()[:2]) > settings.tool_cpu_seconds:
+            return "tool_cpu_seconds"
+        memory = process.memory_info()
+        if memory.rss - getattr(memory, "shared", 0) > settings.tool_memory_mb * MB:
+            return "tool_memory_mb"
+    return disk_limit(before, folder.listing(), settings, _deleted_but_open(pid))
+
+
+def _deleted_but_open(pid: int) -> int:
+    """Such files fill the disk without showing in the folder."""
+    total = 0
+    with suppress(OSError):
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                status = os.stat(descriptor)
+                total += 0 if status.st_nlink else status.st_size
+    return total

@@ -1,0 +1,55 @@
+"""Connects a run to the gateway. aiohttp is slow to import, so it loads only when a tool first calls out."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from tendril_bot.sandbox.job import Job
+from tendril_bot.settings import Settings
+
+if TYPE_CHECKING:
+    from tendril_bot.sandbox.gateway import Gateway
+    from tendril_bot.sandbox.upstream import Upstream
+
+
+class Network:
+    """What all runs share: the connections to the outside."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._upstream: Upstream | None = None
+
+    def gateway(self, job: Job) -> "Gateway":
+        from tendril_bot.sandbox.gateway import Gateway
+        from tendril_bot.sandbox.upstream import Upstream
+
+        self._upstream = self._upstream or Upstream(self._settings)
+        return Gateway(job, self._upstream, self._settings)
+
+    async def close(self) -> None:
+        if self._upstream is not None:
+            await self._upstream.close()
+
+
+class Line:
+    """One run's use of the network."""
+
+    def __init__(self, network: Network, job: Job) -> None:
+        self._network = network
+        self._job = job
+        self._gateway: Gateway | None = None
+
+    def accept(self, scheme: str) -> asyncio.BaseProtocol:
+        self._gateway = self._gateway or self._network.gateway(self._job)
+        return self._gateway.accept(scheme)
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return tuple(self._gateway.hosts) if self._gateway else ()
+
+    @property
+    def refusals(self) -> list[str]:
+        return list(self._gateway.refusals) if self._gateway else []
+
+    async def close(self) -> None:
+        if self._gateway is not None:
+            await self._gateway.close()

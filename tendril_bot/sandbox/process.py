@@ -1,0 +1,183 @@
+"""One single-use Deno process, from its start to its exit."""
+
+import asyncio
+import json
+import shutil
+import subprocess
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tendril_bot.domain import Json, Refusal
+from tendril_bot.sandbox.folder import Folder
+from tendril_bot.sandbox.launch import SCHEMES, Plan, launch, require_usable
+from tendril_bot.sandbox.limits import confine
+from tendril_bot.sandbox.reaper import Reaper
+from tendril_bot.sandbox.wall import Wall
+from tendril_bot.settings import MB, Settings
+
+
+class Capture(asyncio.Protocol):
+    """Collects one pipe up to a cap."""
+
+    def __init__(self, cap: int, on_overflow: Callable[[], None]) -> None:
+        self.data = bytearray()
+        self.overflowed = False
+        self.closed = asyncio.Event()
+        self._changed = asyncio.Event()
+        self._cap = cap
+        self._on_overflow = on_overflow
+
+    def data_received(self, data: bytes) -> None:
+        self.data += data
+        if len(self.data) > self._cap:
+            del self.data[self._cap :]
+            self.overflowed = True
+            self._on_overflow()
+        self._changed.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+        self._changed.set()
+
+    async def take_line(self) -> bytes | None:
+        while b"\n" not in self.data:
+            if self.closed.is_set():
+                return None
+            self._changed.clear()
+            await self._changed.wait()
+        line, _, self.data = self.data.partition(b"\n")
+        return bytes(line)
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+
+class Process:
+    """Starts as it is made. Whoever holds it must call `kill` in the end."""
+
+    def __init__(self, plan: Plan, reaper: Reaper, wall: Wall, settings: Settings) -> None:
+        self.plan = plan
+        self.pid = 0
+        # The packages that a check has already settled in this process.
+        self.linked = ""
+        # Makes the protocol for a connection to the socket of a scheme. Set for the run.
+        self.accept: Callable[[str], asyncio.BaseProtocol] = lambda scheme: asyncio.Protocol()
+        self.stdout = Capture(int(settings.tool_output_mb * MB), self.kill)
+        self.stderr = Capture(int(settings.tool_output_mb * MB), self.kill)
+        self._settings = settings
+        self._loop = asyncio.get_running_loop()
+        self._child: subprocess.Popen[bytes] | None = None
+        self._stdin: asyncio.WriteTransport | None = None
+        self._folder_id: tuple[int, int] | None = None
+        self._fault = ""
+        self._killed = False
+        self._launched: asyncio.Future[Path | None] = self._loop.create_future()
+        self._exited: asyncio.Future[int] = self._loop.create_future()
+        self._settled = asyncio.Event()
+        self.life = asyncio.create_task(self._live())
+        threading.Thread(target=self._keep, args=(reaper, wall), name="sandbox-process", daemon=True).start()
+
+    async def ready(self) -> None:
+        await self._settled.wait()
+        if self._fault:
+            raise Refusal(f"The sandbox could not start: {self._fault}")
+
+    @property
+    def is_usable(self) -> bool:
+        """False once it has ended, or its folder was replaced: the wall holds on to the old one."""
+        if self._killed or self._fault or self._exited.done():
+            return False
+        return self._folder_id in (None, Folder(self.plan.folder, self._settings).identity())
+
+    async def link(self, order: Json) -> str | None:
+        """Why the code does not link: empty if it does, None if the process ended instead."""
+        self._send(order)
+        return await self._reply()
+
+    def run(self, order: Json) -> None:
+        self._send(order).close()
+
+    def kill(self) -> None:
+        self._killed = True
+        if self._child is not None:
+            self._child.kill()
+
+    def _send(self, order: Json) -> asyncio.WriteTransport:
+        assert self._stdin is not None
+        self._stdin.write(json.dumps(order).encode() + b"\n")
+        return self._stdin
+
+    async def _reply(self) -> str | None:
+        line = await self.stdout.take_line()
+        return None if line is None else str(json.loads(line))
+
+    def _keep(self, reaper: Reaper, wall: Wall) -> None:
+        """Everything that blocks, on the process's own thread."""
+        private = None
+        try:
+            require_usable(self.plan.folder)
+            folder = Folder(self.plan.folder, self._settings)
+            folder.create()
+            self._folder_id = folder.identity()
+            group, private = reaper.adopt()
+            self._child = launch(self.plan, private, group, wall, self._settings)
+        except Exception as error:
+            self._fault = str(error) or type(error).__name__
+        # The loop may have closed first, when the bot ends abruptly.
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(_settle, self._launched, private)
+            self._loop.call_soon_threadsafe(_settle, self._exited, self._child.wait() if self._child else 1)
+
+    async def _live(self) -> int:
+        """Returns the exit code, once both pipes are read to their end."""
+        private = await self._launched
+        servers: list[asyncio.Server] = []
+        try:
+            if private is not None and self._child is not None:
+                await self._connect(self._child, private, servers)
+            self._settled.set()
+            code = await self._exited
+            if self._stdin is not None:
+                await self.stdout.closed.wait()
+                await self.stderr.closed.wait()
+            return code
+        finally:
+            self.kill()
+            self._settled.set()
+            for server in servers:
+                server.close()
+            if self._stdin is not None:
+                self._stdin.close()
+            if private is not None:
+                self._loop.run_in_executor(None, shutil.rmtree, private, True)
+
+    async def _connect(self, child: "subprocess.Popen[bytes]", private: Path, servers: list[asyncio.Server]) -> None:
+        self.pid = child.pid
+        if self._killed:
+            child.kill()
+        try:
+            await self._loop.connect_read_pipe(lambda: self.stdout, child.stdout)
+            await self._loop.connect_read_pipe(lambda: self.stderr, child.stderr)
+            self._stdin, _ = await self._loop.connect_write_pipe(asyncio.Protocol, child.stdin)
+            for scheme in SCHEMES:
+                servers.append(await self._loop.create_unix_server(partial(self._accept, scheme), private / scheme))
+            if await self._reply() is None:
+                await self.stderr.closed.wait()
+                raise OSError(self.stderr.text.strip() or "Deno ended without a word.")
+            confine(child.pid, self._settings)
+        except (OSError, ValueError) as error:
+            self._fault = str(error)
+            self.kill()
+
+    def _accept(self, scheme: str) -> asyncio.BaseProtocol:
+        return self.accept(scheme)
+
+
+def _settle(future: "asyncio.Future[Any]", value: object) -> None:
+    if not future.done():
+        future.set_result(value)

@@ -1,0 +1,111 @@
+"""The sandbox as the rest of Tendril sees it: prepare, check, run."""
+
+import asyncio
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import structlog
+
+from tendril_bot.domain import Refusal
+from tendril_bot.sandbox.execution import execute, link
+from tendril_bot.sandbox.job import Job, Result
+from tendril_bot.sandbox.launch import Plan, deno_path, require_usable
+from tendril_bot.sandbox.network import Network
+from tendril_bot.sandbox.packages import Packages
+from tendril_bot.sandbox.process import Process
+from tendril_bot.sandbox.reaper import Reaper
+from tendril_bot.sandbox.spares import Spares
+from tendril_bot.sandbox.wall import Wall
+from tendril_bot.settings import Settings
+
+log = structlog.get_logger()
+
+
+class Sandbox:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._wall = Wall()
+        self._reaper = Reaper()
+        self._network = Network(settings)
+        self._packages = Packages(settings, self._reaper)
+        self._spares = Spares(self._start, settings)
+        self._slots = asyncio.Semaphore(settings.max_runs)
+        self._processes: set[Process] = set()
+
+    async def __aenter__(self) -> Self:
+        require_usable(self._settings.data_dir)
+        deno_path()
+        self._wall = Wall.probe()
+        if self._settings.require_wall and not self._wall.is_whole:
+            raise Refusal(
+                f"TENDRIL_REQUIRE_WALL is set, but this machine offers {self._wall}. "
+                "Run on Linux 5.13 or later with Landlock and seccomp enabled, or unset it."
+            )
+        (log.info if self._wall.is_whole else log.warning)("sandbox ready", wall=self.wall)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._spares.close()
+        for process in self._processes:
+            process.kill()
+        await asyncio.gather(*(process.life for process in self._processes), return_exceptions=True)
+        await self._packages.close()
+        await self._network.close()
+        await asyncio.to_thread(self._reaper.close)
+
+    @property
+    def wall(self) -> str:
+        return str(self._wall)
+
+    def prepare(self, folder: Path, imports: bool = False) -> None:
+        """Starts a process for this folder while the model thinks."""
+        self._spares.want(Plan(folder, "warm" if imports else "ready"))
+
+    async def prepared(self) -> None:
+        """Waits for the spares that are starting."""
+        await self._spares.settled()
+
+    def release(self, folder: Path) -> None:
+        self._spares.drop(folder)
+
+    async def resolve(self, code: str) -> str:
+        """Fetches the code's packages, and returns the record of their versions for `Job.packages`."""
+        return str(await self._packages.resolve(code))
+
+    async def check(self, code: str, folder: Path) -> str:
+        """Like `resolve`, and also refuses code that does not parse and link. None of it runs."""
+        record = await self._packages.resolve(code)
+        async with self._slots:
+            process = await self._spares.take(folder, record)
+            try:
+                await link(process, code, record, self._settings)
+            except BaseException:
+                process.kill()
+                self._spares.replace(folder, record)
+                raise
+        self._spares.put_back(process)
+        return str(record)
+
+    async def run(self, job: Job) -> Result:
+        started = time.monotonic()
+        try:
+            record = await self._packages.restore(job.packages)
+            async with self._slots:
+                started = time.monotonic()
+                process = await self._spares.take(job.folder, record)
+                try:
+                    result = await execute(process, job, record, self._network, self._settings)
+                finally:
+                    process.kill()
+            self._spares.replace(job.folder, record)
+        except Refusal as refusal:
+            result = Result(False, "", str(refusal), 0)
+        return replace(result, seconds=time.monotonic() - started)
+
+    def _start(self, plan: Plan) -> Process:
+        process = Process(plan, self._reaper, self._wall, self._settings)
+        self._processes.add(process)
+        process.life.add_done_callback(lambda _: self._processes.discard(process))
+        return process

@@ -1,0 +1,135 @@
+"""Processes started ahead for threads whose model is still thinking."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tendril_bot.domain import Refusal
+from tendril_bot.sandbox.launch import Plan
+from tendril_bot.sandbox.packages import Record
+from tendril_bot.sandbox.process import Process
+from tendril_bot.settings import Settings
+
+
+@dataclass
+class _Turn:
+    plan: Plan
+    expiry: asyncio.TimerHandle
+    wants_spare: bool = True
+    spare: Process | None = None
+
+
+class Spares:
+    """A spare saves waiting, not CPU. So they start one at a time, and only while no run is waiting for its own."""
+
+    def __init__(self, start: Callable[[Plan], Process], settings: Settings) -> None:
+        self._start = start
+        self._settings = settings
+        self._turns: dict[Path, _Turn] = {}
+        self._cold_starts = 0
+        self._filler: asyncio.Task[None] | None = None
+
+    def want(self, plan: Plan) -> None:
+        if not self._settings.max_spares:
+            return
+        turn = self._renew(plan)
+        if plan.warmth == "warm" and turn.plan.warmth != "warm":
+            turn.plan = plan
+            if turn.spare is not None and self._is_quiet:
+                turn.spare.kill()
+                turn.spare = None
+        turn.wants_spare = turn.spare is None
+        self._fill_soon()
+
+    def drop(self, folder: Path) -> None:
+        if turn := self._turns.pop(folder, None):
+            turn.expiry.cancel()
+            if turn.spare is not None:
+                turn.spare.kill()
+            self._fill_soon()
+
+    async def take(self, folder: Path, record: Record) -> Process:
+        """A process that is ready for these packages: the folder's spare if it fits, or else a new one."""
+        process = self._claim(folder, record) or self._start(Plan(folder, lock=record.startup_lock))
+        self._cold_starts += 1
+        try:
+            await process.ready()
+        except BaseException:
+            process.kill()
+            raise
+        finally:
+            self._cold_starts -= 1
+            self._fill_soon()
+        return process
+
+    def put_back(self, process: Process) -> None:
+        """Keeps a process that has linked code but run none, for the run that usually follows."""
+        turn = self._turns.get(process.plan.folder)
+        if turn is None or turn.spare is not None or self._is_full:
+            process.kill()
+        else:
+            turn.spare, turn.wants_spare = process, False
+
+    def replace(self, folder: Path, record: Record) -> None:
+        """Most turns run one tool, so a second spare is a guess, and made only on a quiet machine."""
+        if folder in self._turns and self._is_quiet:
+            self._turns[folder].plan = Plan(folder, "warm" if record.imports else "ready")
+            self.want(self._turns[folder].plan)
+
+    async def settled(self) -> None:
+        """Waits until every spare that can start now is ready."""
+        if self._filler is not None:
+            await asyncio.wait([self._filler])
+
+    def close(self) -> None:
+        for folder in list(self._turns):
+            self.drop(folder)
+        if self._filler is not None:
+            self._filler.cancel()
+
+    @property
+    def _is_quiet(self) -> bool:
+        return len(self._turns) <= min(os.cpu_count() or 1, self._settings.max_spares)
+
+    @property
+    def _is_full(self) -> bool:
+        return sum(turn.spare is not None for turn in self._turns.values()) >= self._settings.max_spares
+
+    def _renew(self, plan: Plan) -> _Turn:
+        expiry = asyncio.get_running_loop().call_later(self._settings.spare_seconds, self.drop, plan.folder)
+        turn = self._turns.setdefault(plan.folder, _Turn(plan, expiry))
+        if turn.expiry is not expiry:
+            turn.expiry.cancel()
+            turn.expiry = expiry
+        return turn
+
+    def _claim(self, folder: Path, record: Record) -> Process | None:
+        turn = self._turns.get(folder)
+        if turn is None:
+            return None
+        spare, turn.spare, turn.wants_spare = turn.spare, None, False
+        if spare is None:
+            return None
+        if spare.is_usable and spare.plan.lock == record.startup_lock and spare.linked in ("", str(record)):
+            return spare
+        spare.kill()
+        return None
+
+    def _fill_soon(self) -> None:
+        if self._turns and (self._filler is None or self._filler.done()):
+            self._filler = asyncio.create_task(self._fill())
+
+    async def _fill(self) -> None:
+        while not self._cold_starts and not self._is_full:
+            turn = next((each for each in self._turns.values() if each.wants_spare), None)
+            if turn is None:
+                return
+            # Warming up costs more CPU than it saves, which a busy machine cannot afford.
+            plan = turn.plan if self._is_quiet else replace(turn.plan, warmth="cold")
+            turn.spare, turn.wants_spare = self._start(plan), False
+            # A run that meets the same fault reports it.
+            with suppress(Refusal):
+                await turn.spare.ready()
