@@ -5,5 +5,6 @@ from .models.bedrock import Bedrock
 from .models.ollama import Ollama
 from .models.openai import OpenAI
 from .models.replies import call, empty, fail, hang, say
+from .slack.service import Slack
 
-__all__ = ["Anthropic", "Bedrock", "Ollama", "OpenAI", "call", "empty", "fail", "hang", "say"]
+__all__ = ["Anthropic", "Bedrock", "Ollama", "OpenAI", "Slack", "call", "empty", "fail", "hang", "say"]

@@ -63,7 +63,7 @@ class Anthropic(ScriptedModel):
         return web.json_response({"input_tokens": len(await http.read()) // 4})
 
     def _authorised(self, headers):
-        return self._key_matches(headers.get("x-api-key"))
+        return self._key_matches(headers.get("x-api-key") or headers.get("Authorization", "").partition(" ")[2])
 
     def _read(self, request, http):
         body = request.body

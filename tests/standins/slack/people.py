@@ -1,0 +1,77 @@
+"""What people do in Slack that the app hears of as events."""
+
+
+class People:
+    async def say(
+        self, user, channel, text, thread_ts=None, *, files=(), blocks=None, only=None, times=1, wait=True, **fields
+    ):
+        """Post `text`, in wire form, and return its ts. `only` is "message", "app_mention" or "none"."""
+        assert only in (None, "message", "app_mention", "none")
+        user, channel = self.users[user], self.channels[channel]
+        workspace = channel.workspace
+        assert user.workspace == workspace, "the user and the channel are in different workspaces"
+        assert not thread_ts or (channel, thread_ts) in self._messages, f"no message {thread_ts} in {channel}"
+        files = [self._add_file(workspace, *file) for file in (files.items() if isinstance(files, dict) else files)]
+        message = self._store(channel, user, thread_ts, text=text, blocks=blocks or [], files=files, fields=fields)
+        events = {"message": self._message_event(message)}
+        if channel.kind != "im" and f"<@{workspace.bot_user}" in text:
+            shared = {key: value for key, value in events["message"].items() if key not in ("channel_type", "subtype")}
+            events["app_mention"] = shared | {"type": "app_mention"}
+        heard = [event for kind, event in events.items() if only in (None, kind) and channel.bot_member]
+        envelopes = [self._event_envelope(workspace, event) for event in heard]
+        for _ in range(times):
+            await self._deliver(envelopes, wait)
+        return message.ts
+
+    async def mention(self, user, channel, text, thread_ts=None, **options):
+        """`say`, with the bot's mention in front."""
+        bot = self.channels[channel].workspace.bot_user
+        return await self.say(user, channel, f"{bot.mention} {text}".strip(), thread_ts, **options)
+
+    async def edit(self, channel, ts, text, wait=True):
+        """The author edits a message."""
+        message = self._messages[channel, ts]
+        previous = message.wire(self.url)
+        message.text, message.fields = text, message.fields | {"edited": {"user": message.user, "ts": self._ts()}}
+        event = self._change_event(message, "message_changed", previous, message=message.wire(self.url))
+        await self.event(event, message.channel.workspace, wait)
+
+    async def delete(self, channel, ts, wait=True):
+        """Someone deletes a message."""
+        message = self._messages[channel, ts]
+        self._remove(message)
+        event = self._change_event(message, "message_deleted", message.wire(self.url), deleted_ts=ts)
+        await self.event(event, message.channel.workspace, wait)
+
+    async def open_home(self, user, tab="home", wait=True):
+        """Open the app's Home tab, and return the view once it has been published afresh."""
+        before = getattr(self.home(user), "hash", None)
+        event = {"type": "app_home_opened", "user": user, "channel": self.dm(user), "tab": tab, "event_ts": self._ts()}
+        await self.event(event, self.users[user].workspace, wait)
+        if wait and tab == "home":
+            await self.until(lambda: getattr(self.home(user), "hash", None) != before)
+        return self.home(user)
+
+    async def native_stop(self, user, channel, thread_ts, wait=True):
+        """Press Slack's own Stop, which shows only while the thread's status is `processing`."""
+        assert self.statuses.get((channel, thread_ts)) == "processing", "Slack is not showing its Stop button"
+        streams = [message for message in self.thread(channel, thread_ts) if message.streaming]
+        for message in streams:
+            message.stream["stopped"] = True
+            self._end_stream(message, status=None)
+        event = {"type": "agent_session_stopped", "channel": channel, "thread_ts": thread_ts, "user": user}
+        event |= {"event_ts": self._ts(), "streaming_message_ts": [message.ts for message in streams]}
+        await self.event(event, self.channels[channel].workspace, wait)
+
+    async def uninstall(self, workspace=None, wait=True):
+        """Remove the app from a workspace: its token stops working and `app_uninstalled` arrives."""
+        workspace = workspace or self.workspace
+        workspace.installed = False
+        await self.event({"type": "app_uninstalled", "event_ts": self._ts()}, workspace, wait)
+
+    async def revoke_tokens(self, workspace=None, wait=True):
+        """Revoke a workspace's bot token: it stops working and `tokens_revoked` arrives."""
+        workspace = workspace or self.workspace
+        workspace.installed = False
+        tokens = {"oauth": [], "bot": [workspace.bot_user]}
+        await self.event({"type": "tokens_revoked", "tokens": tokens, "event_ts": self._ts()}, workspace, wait)
