@@ -185,3 +185,45 @@ async def test_workspaces_are_separate(slack):
     assert (await client.auth_test())["team_id"] == other
     with pytest.raises(SlackApiError, match="channel_not_found"):
         await client.chat_postMessage(channel=slack.general, text="x")
+
+
+async def test_edits_streams_and_native_stop(slack, client):
+    slack.agent = True
+    dm = slack.dm(slack.alice)
+    root = await slack.say(slack.alice, dm, "hi", only="none")
+    await slack.edit(dm, root, "hey", wait=False)
+    ts = (await client.chat_postMessage(channel=dm, thread_ts=root, text="x"))["ts"]
+    output = {"type": "rich_text_section", "elements": [{"type": "text", "text": "out"}]}
+    task = {"task_id": "1", "title": "ran", "status": "complete", "output": {"type": "rich_text", "elements": [output]}}
+    await client.chat_update(channel=dm, ts=ts, text="y", blocks=[{"type": "plan", "title": "Steps", "tasks": [task]}])
+    chunks = [{"type": "markdown_text", "text": "answer"}]
+    ts = (await client.chat_startStream(channel=dm, thread_ts=root, chunks=chunks))["ts"]
+    await client.chat_stopStream(channel=dm, ts=ts, blocks=[{"type": "context", "elements": [plain("receipt")]}])
+    assert [message.shown for message in slack.thread(dm, root)] == ["hey", "Steps\n✓ ran\n    out", "answer\nreceipt"]
+    await client.chat_delete(channel=dm, ts=ts)
+    await client.agents_sessions_setStatus(channel_id=dm, thread_ts=root, status="processing")
+    await slack.native_stop(slack.alice, dm, root, wait=False)
+    assert slack.envelopes[-1].payload["event"]["type"] == "agent_session_stopped"
+    assert len(slack.thread(dm, root)) == 2
+
+
+async def test_look_ups_and_replacing_a_private_reply(slack, client):
+    assert (await client.users_info(user=slack.guest))["user"]["is_restricted"]
+    assert (await client.conversations_info(channel=slack.private))["channel"]["is_private"]
+    blocks = [{"type": "actions", "elements": [BUTTON]}]
+    await client.chat_postEphemeral(channel=slack.general, user=slack.bob, text="x", blocks=blocks)
+    await slack.click(slack.bob, slack.ephemerals(slack.bob)[0], "open", wait=False)
+    url = slack.envelopes[-1].payload["response_url"]
+    for status in [200] * 5 + [400]:
+        async with aiohttp.request("POST", url, json={"text": "Done", "replace_original": True}) as response:
+            assert response.status == status
+    assert [message.shown for message in slack.ephemerals(slack.bob)] == ["Done"]
+
+
+async def test_typing_into_home(slack, client):
+    blocks = [FORM["blocks"][0] | {"dispatch_action": True}]
+    view = (await client.views_publish(user_id=slack.bob, view={"type": "home", "blocks": blocks}))["view"]
+    await slack.type(slack.bob, slack.home(slack.bob), "City", "Rome", wait=False)
+    assert slack.envelopes[-1].payload["actions"][0]["value"] == "Rome"
+    await client.views_update(view_id=view["id"], view={"type": "home", "blocks": [{"type": "divider"}]})
+    assert slack.home(slack.bob).shown == "---"

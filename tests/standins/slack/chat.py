@@ -36,7 +36,7 @@ class Chat:
         event = message.wire(self.url) | {"channel": message.channel, "event_ts": message.ts}
         return ({"subtype": "file_share"} if message.files else {}) | {"channel_type": message.channel.kind} | event
 
-    def _change_event(self, message, subtype, previous, **fields):
+    def _change_event(self, message, subtype, previous, /, **fields):
         ts, channel = self._ts(), message.channel
         event = {"type": "message", "subtype": subtype, "hidden": True, "ts": ts, "event_ts": ts}
         return event | {"channel": channel, "channel_type": channel.kind, "previous_message": previous} | fields
