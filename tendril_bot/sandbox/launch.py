@@ -97,6 +97,9 @@ def launch(plan: Plan, private: Path, group: int, wall: Wall, settings: Settings
 def _flags(plan: Plan, private: Path, settings: Settings) -> list[str]:
     sockets = [str(private / scheme) for scheme in SCHEMES]
     paths = ",".join([str(plan.folder), *sockets])
+    has_packages = settings.packages != ("none",)
+    # Packages read their own fonts and WebAssembly as ordinary files.
+    readable = [SCRIPTS, cache_path(settings) / "npm"] if has_packages else [SCRIPTS]
     return [
         "--quiet",
         "--no-prompt",
@@ -107,8 +110,8 @@ def _flags(plan: Plan, private: Path, settings: Settings) -> list[str]:
         "--cached-only",
         "--min-dep-age=0",
         *(["--lock=deno.lock"] if plan.lock else ["--no-lock", "--no-remote"]),
-        *(["--no-npm"] if settings.packages == ("none",) else []),
-        f"--allow-read={paths},{SCRIPTS / 'warm.cjs'}",
+        *([] if has_packages else ["--no-npm"]),
+        f"--allow-read={','.join([paths, *map(str, readable)])}",
         f"--allow-write={paths}",
         f"--allow-net={','.join(f'unix:{each}' for each in sockets)},{_DUMMY_AUTHORITY}",
         "--ignore-env",

@@ -72,7 +72,7 @@ def _imports(code: str) -> Iterator[tuple[str, int]]:
         if node.type in ("import_statement", "export_statement"):
             if all(child.type != "type" for child in node.children):
                 literal = node.child_by_field_name("source")
-        elif node.type == "call_expression" and node.children[0].type == "import":
+        elif node.type == "call_expression" and node.children[0].text in (b"import", b"import.meta.resolve"):
             arguments = node.children[-1].named_children
             literal = next((each for each in arguments if each.type != "comment"), None)
         if literal is not None and literal.type in ("string", "template_string"):

@@ -37,14 +37,19 @@ function readOrder(): Order {
   return JSON.parse(line);
 }
 
+/** The address is computed, or Deno would parse the module at every start, needed or not. */
+function load(name: string) {
+  return import(new URL(name, import.meta.url).href);
+}
+
 async function routeNodeClients(): Promise<void> {
-  (await import("./node.ts")).routeAgents(sockets);
+  (await load("node.ts")).routeAgents(sockets);
 }
 
 /** Pays now, while the model thinks, for what Deno loads on first use. */
 async function warmUp(): Promise<void> {
   await routeNodeClients();
-  await import("./warm.cjs");
+  await load("warm.cjs");
 }
 
 function toolUrl(code: string): string {
