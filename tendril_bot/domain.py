@@ -194,6 +194,7 @@ class Approval:
     # Who decides. For "secret" and "change" an admin may too.
     decider: str
     version_id: int
+    # As the card shows them: each name with the hosts that it may go to.
     secrets: tuple[str, ...]
     # What to run once it is approved; None for "change".
     then: Message | None

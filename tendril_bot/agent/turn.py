@@ -1,0 +1,128 @@
+"""One turn: a message in, events out, and exactly one `Done`."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from dataclasses import replace
+
+from tendril_bot import faults
+from tendril_bot.agent import briefing
+from tendril_bot.agent.dialogue import WAITING, Dialogue, Mind
+from tendril_bot.agent.progress import Progress
+from tendril_bot.agent.toolbox import Toolbox
+from tendril_bot.control.budgets import OutOfBudget
+from tendril_bot.domain import Call, Done, Event, Message, Refusal, Request, Run
+from tendril_bot.sandbox import Folder
+from tendril_bot.services import Services
+from tendril_bot.wording import compact, fenced, head_and_tail
+
+NOTE_CHARS = 2000
+
+
+class Turn:
+    def __init__(
+        self, mind: Mind, services: Services, message: Message, request: Request, emit: Callable[[Event], None]
+    ) -> None:
+        self._mind = mind
+        self._services = services
+        self._message = message
+        self._request = request
+        self._caller = request.caller
+        self._progress = Progress(emit)
+        self._toolbox = Toolbox(services, request.caller, message, self._progress)
+        self._folder = services.settings.session_dir(message.session)
+
+    async def take(self, stop: asyncio.Event) -> Done:
+        """`stop` is the only signal into a running turn."""
+        progress, limit = self._progress, self._services.settings.turn_timeout
+        work, stopped = asyncio.create_task(self._work()), asyncio.create_task(stop.wait())
+        try:
+            await asyncio.wait([work, stopped], timeout=limit, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stopped.cancel()
+            work.cancel()
+            await asyncio.wait([work])
+            self._services.sandbox.release(self._folder)
+        if work.cancelled() and stop.is_set():
+            return progress.done("stopped", "Stopped.")
+        error = (
+            OutOfBudget(f"I stopped at the limit of {limit:g} seconds for one turn.")
+            if work.cancelled()
+            else work.exception()
+        )
+        if error is None:
+            return progress.done("waiting" if progress.is_waiting else "answered", work.result())
+        if isinstance(error, OutOfBudget):
+            return progress.done("out_of_budget", f"{error}{progress.what_was_tried()}")
+        return progress.done("failed", faults.explain(error))
+
+    async def _work(self) -> str:
+        await self._services.sessions.touch(self._caller)
+        call = self._message.call
+        if call is None:
+            return await self._ask_model(self._request, [])
+        if not self._message.asks_model:
+            return await self._run_alone(call)
+        try:
+            run = await self._run(call)
+            if run is None:
+                return WAITING
+            outcome = (await self._toolbox.report(run)).text
+        except Refusal as refusal:
+            outcome = f"It could not run: {refusal}"
+        note = f"The run of {call.name} was approved. Carry on with the request. Its result follows.\n{outcome}"
+        return await self._ask_model(replace(self._request, text=""), [note])
+
+    async def _ask_model(self, request: Request, notes: list[str]) -> str:
+        services, caller = self._services, self._caller
+        await services.budgets.check(caller)
+        query = request.text.strip() or " ".join(each.path for each in request.attachments)
+        matches = await self._toolbox.matches(query) if query else "Not searched."
+        earlier_notes, secrets = await asyncio.gather(
+            services.sessions.take_notes(caller.session), services.vault.usable(caller)
+        )
+        opening = [briefing.inventory(matches, secrets.values()), briefing.briefing(request, earlier_notes + notes)]
+        if request.attachments:
+            folder = Folder(self._folder, services.settings)
+            opening += await asyncio.to_thread(briefing.media, request.attachments, folder, services.settings.provider)
+        answer = await Dialogue(self._mind, services, caller, self._toolbox, self._progress).answer(opening)
+        await self._learn(request.text)
+        return answer
+
+    async def _learn(self, request: str) -> None:
+        """Only a request that one tool served says what that tool is for."""
+        served_by = {run.tool.id: run.tool for run in self._progress.runs if run.ok}
+        if len(served_by) == 1 and request.strip() and self._message.schedule_id is None:
+            [tool] = served_by.values()
+            await self._services.registry.learn(self._caller, tool, request)
+
+    async def _run(self, call: Call) -> Run | None:
+        registry = self._services.registry
+        if call.version_id is None:
+            return await self._toolbox.run(await registry.get(self._caller, call.name), call.args)
+        return await self._toolbox.run(await registry.version(self._caller, call.version_id), call.args)
+
+    async def _run_alone(self, call: Call) -> str:
+        run = await self._run(call)
+        if run is None:
+            return WAITING
+        if not run.ok:
+            raise Refusal(f"{run.tool.label} failed:\n{fenced(head_and_tail(run.error, NOTE_CHARS))}")
+        if run.output.strip():
+            note = f"{run.tool.label} ran with {compact(run.args)}, without you, and printed:\n{run.output}"
+            await self._services.sessions.add_note(self._caller.session, head_and_tail(note, NOTE_CHARS))
+        settings = self._services.settings
+        if len(run.output) > settings.result_chars:
+            folder = Folder(self._folder, settings)
+            whole = await asyncio.to_thread(folder.write, f"{run.tool.name}-output.txt", run.output.encode())
+            self._progress.runs[-1] = replace(run, files=(*run.files, whole))
+        return _as_markdown(run.output.strip(), settings.result_chars)
+
+
+def _as_markdown(output: str, limit: int) -> str:
+    """A digest is meant to be read as it is; JSON reads better as code."""
+    shown = head_and_tail(output, limit)
+    try:
+        return fenced(shown, "json") if isinstance(json.loads(output), dict | list) else shown
+    except (ValueError, RecursionError):
+        return shown

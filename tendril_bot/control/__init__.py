@@ -1,0 +1,1 @@
+"""What a team controls around its tools: secrets, approvals, schedules and budgets."""

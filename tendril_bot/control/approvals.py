@@ -1,0 +1,133 @@
+"""When a run must wait for a person, who decides, and what a decision does."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tendril_bot.domain import Approval, ApprovalKind, Call, Caller, Json, Message, Person, Refusal, Tool
+from tendril_bot.registry import Registry
+from tendril_bot.settings import Settings
+from tendril_bot.store.approvals import ApprovalStore
+from tendril_bot.store.audit import Audit
+from tendril_bot.store.database import Database
+from tendril_bot.store.secrets import Secret, SecretStore
+from tendril_bot.store.sessions import SessionStore
+
+# A card must show a write's arguments whole, and a Slack message holds only so much.
+MAX_SHOWN_ARGS_CHARS = 10_000
+
+
+class NeedsApproval(Exception):
+    def __init__(self, approval: Approval) -> None:
+        self.approval = approval
+
+
+def shown_args(args: Json) -> str:
+    return json.dumps(args, indent=2, ensure_ascii=False)
+
+
+def may_decide(person: Person, approval: Approval) -> bool:
+    """A write is done in the requester's name, so not even an admin confirms it for them."""
+    return person.id == approval.decider if approval.kind == "write" else person.manages(approval.decider)
+
+
+class Approvals:
+    def __init__(self, db: Database, settings: Settings, registry: Registry, audit: Audit) -> None:
+        self._db = db
+        self._settings = settings
+        self._registry = registry
+        self._audit = audit
+        self._store = ApprovalStore(db)
+        self._secrets = SecretStore(db)
+        self._sessions = SessionStore(db)
+
+    async def require(self, caller: Caller, tool: Tool, args: Json, secrets: Sequence[Secret], cause: Message) -> None:
+        """Returns if the run may go ahead. Otherwise stores what it waits for, and raises `NeedsApproval`."""
+        then = replace(cause, call=Call(tool.name, args, tool.version_id), id=0)
+        granted = await self._secrets.granted(tool) if secrets else set()
+        if waiting := [each for each in secrets if each.id not in granted]:
+            owner = waiting[0].owner
+            theirs = [each for each in waiting if each.owner == owner]
+            raise NeedsApproval(await self._ask("secret", caller, tool, owner, then, theirs))
+        if tool.definition.writes and not await self._is_confirmed(caller, tool, args, cause.call):
+            if len(shown_args(args)) > MAX_SHOWN_ARGS_CHARS:
+                raise Refusal(
+                    f"{tool.name} writes, so its arguments are shown for confirmation, and they are limited to"
+                    f" {MAX_SHOWN_ARGS_CHARS:,} characters. Pass less."
+                )
+            raise NeedsApproval(await self._ask("write", caller, tool, caller.person.id, then))
+
+    async def propose(self, caller: Caller, tool: Tool) -> Approval:
+        return await self._ask("change", caller, tool, tool.owner, None)
+
+    async def to_decide(self, caller: Caller, approval_id: int) -> Approval:
+        approval = await self._store.get(caller.workspace, approval_id)
+        if approval is None or approval.expires_at <= time.time():
+            raise Refusal("This request has expired. Ask again to get a new one.")
+        if not may_decide(caller.person, approval):
+            deciders = {"secret": "the secret's owner or an admin", "change": "the tool's owner or an admin"}
+            raise Refusal(f"Only {deciders.get(approval.kind, 'the person who asked')} can decide this.")
+        return approval
+
+    async def decide(self, caller: Caller, approval_id: int, approve: bool, always: bool = False) -> Message | None:
+        """Settles an approval, once. Returns the message that carries out an approved run."""
+        approval = await self.to_decide(caller, approval_id)
+        tool = await self._registry.version_for_review(caller.workspace, approval.version_id)
+        async with self._db.transaction():
+            secret_ids = await self._store.settle(approval, "approved" if approve else "denied")
+            if secret_ids is None:
+                raise Refusal("This was already decided.")
+            if approval.then is None or approval.then.call is None:
+                await (self._registry.accept if approve else self._registry.decline)(caller, approval.version_id)
+                return None
+            await self._audit.record(
+                caller,
+                "approved" if approve else "denied",
+                tool,
+                outcome=approval.kind,
+                hosts=tool.definition.hosts or (),
+                secrets=tool.definition.secrets,
+            )
+            if not approve:
+                await self._sessions.add_note(approval.session, f"The run of {tool.label} was denied; it did not run.")
+                return None
+            await self._secrets.grant(tool, secret_ids)
+            if always and approval.kind == "write":
+                await self._store.allow_always(caller, tool)
+        call = replace(approval.then.call, approval_id=approval.id if approval.kind == "write" else None)
+        return replace(approval.then, key=f"approval:{approval.id}", call=call)
+
+    async def waiting_for(self, caller: Caller) -> list[Approval]:
+        return [each for each in await self._store.waiting(caller.workspace) if may_decide(caller.person, each)]
+
+    async def expire(self) -> list[Approval]:
+        overdue = await self._store.overdue(time.time())
+        expired = [each for each in overdue if await self._store.settle(each, "expired") is not None]
+        for each in expired:
+            await self._sessions.add_note(each.session, "A request for approval expired with no decision.")
+        return expired
+
+    async def _is_confirmed(self, caller: Caller, tool: Tool, args: Json, call: Call | None) -> bool:
+        is_that_run = call is not None and (call.version_id, call.args) == (tool.version_id, args)
+        if call and is_that_run and call.approval_id and await self._store.use(call.approval_id):
+            return True
+        return await self._store.is_always_allowed(caller, tool)
+
+    async def _ask(
+        self,
+        kind: ApprovalKind,
+        caller: Caller,
+        tool: Tool,
+        decider: str,
+        then: Message | None,
+        secrets: Sequence[Secret] = (),
+    ) -> Approval:
+        # Nothing waits on a proposed change, so its owner has as long as the thread lives.
+        hours = self._settings.session_days * 24 if kind == "change" else self._settings.approval_hours
+        shown = tuple(f"{each.name} ({', '.join(each.hosts)})" for each in secrets)
+        expires_at = time.time() + hours * 3600
+        approval = Approval(
+            0, kind, caller.session, caller.person.id, decider, tool.version_id, shown, then, expires_at
+        )
+        return await self._store.add(approval, [each.id for each in secrets])

@@ -1,0 +1,56 @@
+"""The outbox table: what is finished and not yet in Slack."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+from tendril_bot.domain import Json
+from tendril_bot.store.database import Database
+
+
+@dataclass(frozen=True)
+class Delivery:
+    workspace: str
+    session: str
+    lane: str
+    kind: str
+    payload: Json
+    approval_id: int | None = None
+    id: int = 0
+
+
+class DeliveryStore:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def add(self, deliveries: Sequence[Delivery], message_id: int | None) -> list[Delivery]:
+        """Stores all or none, and finishes the message that they answer in the same write."""
+        rows = await self._db.all(
+            "INSERT INTO outbox (workspace, session, lane, kind, payload, approval_id, message_id)"
+            " SELECT json_extract(value, '$.workspace'), json_extract(value, '$.session'),"
+            " json_extract(value, '$.lane'), json_extract(value, '$.kind'), json_extract(value, '$.payload'),"
+            " json_extract(value, '$.approval_id'), ? FROM json_each(?) ORDER BY key RETURNING id",
+            (message_id, json.dumps([asdict(each) for each in deliveries])),
+        )
+        ids = sorted(row["id"] for row in rows)
+        return [replace(each, id=row_id) for each, row_id in zip(deliveries, ids, strict=True)]
+
+    async def pending(self) -> list[Delivery]:
+        rows = await self._db.all(
+            "SELECT workspace, session, lane, kind, payload, approval_id, id FROM outbox"
+            " WHERE place IS NULL ORDER BY id"
+        )
+        return [Delivery(**dict(row) | {"payload": json.loads(row["payload"])}) for row in rows]
+
+    async def delivered(self, delivery: Delivery, place: Json | None) -> None:
+        if delivery.approval_id and place:
+            await self._db.all("UPDATE outbox SET place = ? WHERE id = ?", (json.dumps(place), delivery.id))
+        else:
+            await self._db.all("DELETE FROM outbox WHERE id = ?", (delivery.id,))
+
+    async def cards(self, approval_id: int) -> list[tuple[Json, Json]]:
+        """Where each delivered copy of an approval's card is, and what it held."""
+        rows = await self._db.all(
+            "SELECT place, payload FROM outbox WHERE approval_id = ? AND place IS NOT NULL", (approval_id,)
+        )
+        return [(json.loads(row["place"]), json.loads(row["payload"])) for row in rows]

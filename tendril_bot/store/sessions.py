@@ -1,0 +1,74 @@
+"""Sessions, with their history, the notes that wait for the model, and the runs that a button can repeat."""
+
+import json
+import time
+from collections.abc import Sequence
+
+from tendril_bot.domain import Call, Caller, Session
+from tendril_bot.store.codec import decode_call, encode
+from tendril_bot.store.database import Database, Row
+
+NOTES_KEPT = 5
+_BUSY = (
+    "id IN (SELECT session FROM inbox WHERE state != 'done' UNION SELECT session FROM outbox WHERE place IS NULL"
+    " UNION SELECT session FROM approvals WHERE state = 'waiting')"
+)
+
+
+class SessionStore:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def touch(self, caller: Caller) -> None:
+        session = caller.session
+        await self._db.all(
+            "INSERT INTO sessions (id, workspace, channel, thread, audience, active_at) VALUES (?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT DO UPDATE SET audience = excluded.audience, active_at = excluded.active_at",
+            (session.id, session.workspace, session.channel, session.thread, caller.audience, time.time()),
+        )
+
+    async def exists(self, session: Session) -> bool:
+        return await self._db.one("SELECT 1 FROM sessions WHERE id = ?", (session.id,)) is not None
+
+    async def history(self, session: Session) -> str | None:
+        row = await self._db.one("SELECT snapshot FROM histories WHERE session = ?", (session.id,))
+        return None if row is None else row["snapshot"]
+
+    async def save_history(self, session: Session, snapshot: str) -> None:
+        await self._db.all("INSERT OR REPLACE INTO histories VALUES (?, ?)", (session.id, snapshot))
+
+    async def add_note(self, session: Session, text: str) -> None:
+        await self._db.all("INSERT INTO notes (session, text) VALUES (?, ?)", (session.id, json.dumps(text)))
+        await self._db.all(
+            "DELETE FROM notes WHERE id IN (SELECT id FROM notes WHERE session = ? ORDER BY id DESC LIMIT -1 OFFSET ?)",
+            (session.id, NOTES_KEPT),
+        )
+
+    async def take_notes(self, session: Session) -> list[str]:
+        rows = await self._db.all("DELETE FROM notes WHERE session = ? RETURNING id, text", (session.id,))
+        return [json.loads(row["text"]) for row in sorted(rows, key=lambda row: row["id"])]
+
+    async def add_run(self, session: Session, call: Call) -> int:
+        rows = await self._db.all(
+            "INSERT INTO runs (session, call) VALUES (?, ?) RETURNING id", (session.id, encode(call))
+        )
+        return int(rows[0]["id"])
+
+    async def run(self, session: Session, run_id: int) -> Call | None:
+        row = await self._db.one("SELECT call FROM runs WHERE session = ? AND id = ?", (session.id, run_id))
+        return None if row is None else decode_call(row["call"])
+
+    async def idle_since(self, moment: float) -> list[Session]:
+        return _sessions(await self._db.all(f"SELECT * FROM sessions WHERE active_at < ? AND NOT {_BUSY}", (moment,)))
+
+    async def of_audience(self, workspace: str, audience: str) -> list[Session]:
+        rows = await self._db.all("SELECT * FROM sessions WHERE workspace = ? AND audience = ?", (workspace, audience))
+        return _sessions(rows)
+
+    async def delete(self, sessions: Sequence[Session]) -> None:
+        ids = json.dumps([session.id for session in sessions])
+        await self._db.all("DELETE FROM sessions WHERE id IN (SELECT value FROM json_each(?))", (ids,))
+
+
+def _sessions(rows: list[Row]) -> list[Session]:
+    return [Session(row["workspace"], row["channel"], row["thread"]) for row in rows]

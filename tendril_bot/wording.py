@@ -1,0 +1,54 @@
+"""Small pieces of wording that every transport shares."""
+
+import json
+import re
+
+from tendril_bot.domain import Done, Json
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def one_line(text: str, limit: int) -> str:
+    return clip(" ".join(text[: limit * 4].split()), limit)
+
+
+def head_and_tail(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    tail = limit // 3
+    return f"{text[: limit - tail]}\n[… {len(text) - limit:,} characters cut …]\n{text[len(text) - tail :]}"
+
+
+def compact(value: Json | list[Json]) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 0.1 else f"{seconds:.1f} s"
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A Markdown code block that nothing in `text` can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def receipt(done: Done) -> str:
+    """One line: tools and versions, hosts contacted, time, tokens, and the cost where the price is known."""
+    tools = dict.fromkeys(run.tool.label for run in done.runs)
+    hosts = dict.fromkeys(host for run in done.runs for host in run.hosts)
+    usage = done.usage
+    parts = [
+        clip(", ".join(tools), 400),
+        clip(", ".join(hosts), 400),
+        duration(done.seconds),
+        count(usage.tokens, "token") if usage.model_calls else "no model",
+        f"${usage.dollars:.{2 if usage.dollars >= 1 else 4}f}" if usage.dollars else "",
+    ]
+    return " · ".join(filter(None, parts))
