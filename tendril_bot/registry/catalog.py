@@ -68,11 +68,11 @@ class Catalog:
     async def diff(self, tool: Tool) -> str:
         current = await self._reader.current(tool.id)
         before = await self._lines(current.tool) if current else ([], [])
-        labels = (current.tool.label if current else "nothing", tool.label)
+        was = current.tool.label if current else "nothing"
         return "\n".join(
             line
             for part, old, new in zip(("definition", "code"), before, await self._lines(tool), strict=True)
-            for line in difflib.unified_diff(old, new, *(f"{label} {part}" for label in labels), lineterm="")
+            for line in difflib.unified_diff(old, new, f"{was} {part}", f"{tool.label} {part}", lineterm="")
         )
 
     async def _lines(self, tool: Tool) -> tuple[list[str], list[str]]:

@@ -17,14 +17,13 @@ FENCE = re.compile(r"(?P<fence>`{3,}|~{3,})(?![`~])[^\n`]*\n(?P<code>.*)(?<![`~]
 
 def parse_definition(raw: object) -> Definition:
     fields = _json_object(raw, "`definition`", '{"name": "add", "capability": "Adds two numbers."}')
-    hosts = fields.get("hosts")
     return Definition(
         name=_name(fields.get("name")),
         capability=_capability(fields.get("capability")),
         triggers=_texts("triggers", fields.get("triggers")),
         suppression=_texts("suppression", fields.get("suppression")),
         parameters=_parameters(fields.get("parameters")),
-        hosts=None if hosts is None else tuple(dict.fromkeys(map(normalise_host, _words("hosts", hosts)))),
+        hosts=_hosts(fields.get("hosts")),
         secrets=_secrets(fields.get("secrets")),
         writes=_writes(fields.get("writes")),
     )
@@ -109,6 +108,11 @@ def _listed(raw: object) -> object:
 
 def _words(field: str, raw: object) -> tuple[str, ...]:
     return _texts(field, " ".join(_texts(field, raw)).replace(",", " ").split())
+
+
+def _hosts(raw: object) -> tuple[str, ...] | None:
+    hosts = _words("hosts", raw)
+    return None if raw is None or "*" in hosts else tuple(dict.fromkeys(map(normalise_host, hosts)))
 
 
 def _secrets(raw: object) -> tuple[str, ...]:

@@ -4,10 +4,16 @@ import asyncio
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from urllib.parse import quote
 
-from tendril_bot.domain import EVERYONE, Caller, Refusal
-from tendril_bot.registry.exchange_format import INDEX, PortableTool, index_bytes, read_entry, read_index
+from tendril_bot.domain import Caller, Refusal
+from tendril_bot.registry.exchange_format import (
+    INDEX,
+    PortableTool,
+    audience_folder,
+    index_bytes,
+    read_entry,
+    read_index,
+)
 from tendril_bot.registry.lifecycle import Lifecycle
 from tendril_bot.registry.text import shorten
 from tendril_bot.store.tools import Stored
@@ -83,7 +89,7 @@ class Exchange(Lifecycle):
     def _write_folder(self, folder: Path, current: list[Stored]) -> None:
         if folder.resolve().is_relative_to(self._settings.data_dir / "workspaces"):
             raise Refusal(f"{folder} is among Tendril's own files. Export to another folder.")
-        tools = {_export_path(each): self._portable(each) for each in current}
+        tools = {f"{audience_folder(each.tool.audience)}{each.tool.name}.ts": self._portable(each) for each in current}
         files = {path: tool.code.encode() for path, tool in tools.items()}
         files[INDEX] = index_bytes([tool.entry(path) for path, tool in tools.items()])
         try:
@@ -99,10 +105,3 @@ class Exchange(Lifecycle):
         extras = {"created": created, "created_by": "model", "version": f"{tool.version}.0.0"} | stored.extras
         code = self._sources.read(stored)
         return PortableTool(tool.definition, code, tool.audience, tool.owner, tool.packages, tool.disabled, extras)
-
-
-def _export_path(stored: Stored) -> str:
-    """Private tools get a folder for each audience, since their names may clash."""
-    tool = stored.tool
-    folder = "" if tool.audience == EVERYONE else f"private/{quote(tool.audience.replace(':', '-'), safe='')}/"
-    return f"{folder}{tool.name}.ts"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import quote
 
 from tendril_bot.domain import EVERYONE, OPERATOR, Definition, Json, Refusal
 from tendril_bot.registry.definition import parse_definition
@@ -51,6 +52,11 @@ class PortableTool:
         }
         present = {key: value for key, value in ours.items() if value is not None}
         return self.definition.as_json() | {"tool_path": tool_path} | self.extras | present
+
+
+def audience_folder(audience: str) -> str:
+    """Where an audience's files go: a path that ends in a slash, or nothing for the workspace's own."""
+    return "" if audience == EVERYONE else f"private/{quote(audience.replace(':', '-'), safe='')}/"
 
 
 def digest(content: bytes) -> str:

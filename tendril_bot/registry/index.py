@@ -136,5 +136,7 @@ def _summarise(entry: Entry, audiences: tuple[str, ...]) -> tuple[int, int, Floa
     vectors = [phrase.vector for phrase in phrases if phrase.vector]
     if not vectors:
         return length, failures, None
-    total = np.frombuffer(b"".join(vectors), np.float16).reshape(len(vectors), -1).sum(axis=0, dtype=np.float32)
+    # The first phrase is the summary, which counts twice.
+    rows = np.frombuffer(b"".join([vectors[0], *vectors]), np.float16).reshape(len(vectors) + 1, -1)
+    total = rows.sum(axis=0, dtype=np.float32)
     return length, failures, total / np.linalg.norm(total)

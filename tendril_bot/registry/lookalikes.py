@@ -1,7 +1,7 @@
 """Judges whether two definitions describe the same tool."""
 
 from tendril_bot.domain import Definition
-from tendril_bot.registry.text import summary, words
+from tendril_bot.registry.text import words
 
 CANDIDATES = 5
 SAME_MEANING = 0.8
@@ -20,7 +20,7 @@ def is_lookalike(one: Definition, other: Definition, cosine: float | None) -> bo
     """`cosine` compares their summaries; it is None without an embedding model."""
     if cosine is not None and not RELATED_MEANING <= cosine < SAME_MEANING:
         return cosine >= SAME_MEANING
-    return _overlap(one.name, other.name) == 1 or _overlap(summary(one), summary(other)) >= SHARED_WORDS
+    return _overlap(one.name, other.name) == 1 or _overlap(one.capability, other.capability) >= SHARED_WORDS
 
 
 def _overlap(one: str, other: str) -> float:

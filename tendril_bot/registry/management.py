@@ -74,9 +74,9 @@ class Management(Lifecycle):
         """Deletes a person's DM tools and all that was learned from their DMs. Gives the number of tools."""
         audience = dm_audience(user)
         async with self._db.transaction():
-            count, folders = await self._writer.erase_audience(workspace, audience)
+            count = await self._writer.erase_audience(workspace, audience)
             await self._audit.record(Caller(Session(workspace, "", ""), OPERATOR), "removed", audience)
-        await asyncio.to_thread(self._sources.delete, folders)
+        await asyncio.to_thread(self._sources.delete_private, workspace, audience)
         return count
 
     async def _managed(self, caller: Caller, name: str, verb: str) -> Stored:

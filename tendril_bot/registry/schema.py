@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError, ValidationError, validators
 from pydantic_core import SchemaError as PatternError
 from pydantic_core import SchemaValidator, core_schema
 from referencing import Registry
@@ -26,7 +26,8 @@ def check_schema(schema: Json) -> None:
     if len(json.dumps(schema, ensure_ascii=False)) > MAX_SCHEMA_CHARS:
         raise Refusal(f"`parameters` is too long. Shorten it to {MAX_SCHEMA_CHARS:,} characters.")
     try:
-        Draft202012Validator.check_schema(schema, format_checker=None)
+        # With formats checked, a JavaScript pattern that Python lacks would be refused.
+        Draft202012Validator.check_schema(schema, format_checker=FormatChecker(()))
     except SchemaError as error:
         raise Refusal(f"`parameters` is not valid JSON Schema: {_describe(error, 'parameters')}.") from None
     except RecursionError:

@@ -5,9 +5,10 @@ import secrets
 import shlex
 import shutil
 from collections.abc import Iterable
+from pathlib import Path
 
 from tendril_bot.domain import Refusal
-from tendril_bot.registry.exchange_format import INDEX, PortableTool, digest, index_bytes
+from tendril_bot.registry.exchange_format import INDEX, PortableTool, audience_folder, digest, index_bytes
 from tendril_bot.settings import Settings
 from tendril_bot.store.tool_changes import NewVersion
 from tendril_bot.store.tools import Stored
@@ -22,7 +23,7 @@ class Sources:
     def write(self, workspace: str, tool: PortableTool) -> NewVersion:
         name = tool.definition.name
         # The version's number is not known before its row is written.
-        folder = self._settings.workspace_dir(workspace) / "tools" / f"{name}-{secrets.token_hex(6)}"
+        folder = self._root(workspace, tool.audience) / f"{name}-{secrets.token_hex(6)}"
         try:
             folder.mkdir(parents=True)
             (folder / INDEX).write_bytes(index_bytes([tool.entry(f"{name}.ts")]))
@@ -67,5 +68,12 @@ class Sources:
 
     def delete(self, folders: Iterable[str]) -> None:
         for folder in folders:
-            if (path := self._settings.data_dir / folder).exists():
-                shutil.rmtree(path)
+            shutil.rmtree(self._settings.data_dir / folder, ignore_errors=True)
+
+    def delete_private(self, workspace: str, audience: str) -> None:
+        """Takes the whole folder, and so also sources that a crash left without a row."""
+        if (root := self._root(workspace, audience)).exists():
+            shutil.rmtree(root)
+
+    def _root(self, workspace: str, audience: str) -> Path:
+        return self._settings.workspace_dir(workspace) / "tools" / audience_folder(audience)

@@ -28,6 +28,7 @@ class Entry:
     # The session that it is on trial in; None for a current version.
     session: str | None
     disabled: bool
+    # The summary, the triggers, then learned requests.
     phrases: list[Phrase]
     # Failures in a row, by the audience that they happened in.
     failures: dict[str, int]
@@ -103,7 +104,7 @@ class PhraseStore:
     async def _phrases(self, version_ids: list[int], model: str) -> dict[int, list[Phrase]]:
         rows = await self._db.all(
             "SELECT version_id, audience, words, vector FROM phrases LEFT JOIN vectors ON phrase_id = id AND model = ?"
-            " WHERE version_id IN (SELECT value FROM json_each(?))",
+            " WHERE version_id IN (SELECT value FROM json_each(?)) ORDER BY learned, id",
             (model, json.dumps(version_ids)),
         )
         phrases = defaultdict(list)

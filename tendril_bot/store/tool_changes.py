@@ -107,11 +107,10 @@ class ToolWriter:
             (shared.id, shared.workspace, shared.name, private_version),
         )
 
-    async def erase_audience(self, workspace: str, audience: str) -> tuple[int, list[str]]:
-        """Deletes its tools and what it left on other tools. Gives the number of tools and their source folders."""
+    async def erase_audience(self, workspace: str, audience: str) -> int:
+        """Deletes its tools and what it left on other tools. Gives the number of tools."""
         key = (workspace, audience)
         versions = "FROM versions v JOIN tools t ON t.id = v.tool_id WHERE t.workspace = ?"
-        folders = await self._db.all(f"SELECT v.folder {versions} AND t.audience = ?", key)
         tools = await self._db.all("DELETE FROM tools WHERE workspace = ? AND audience = ? RETURNING id", key)
         for table in ("phrases", "health"):
             await self._db.all(
@@ -119,4 +118,4 @@ class ToolWriter:
             )
         # FTS5 keeps deleted words in its file until their segments are merged.
         await self._db.all("INSERT INTO phrase_index (phrase_index) VALUES ('optimize')")
-        return len(tools), [row["folder"] for row in folders]
+        return len(tools)

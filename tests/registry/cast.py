@@ -1,0 +1,49 @@
+"""The people and places of the registry's tests, and the steps that most tests start with."""
+
+import json
+
+from tendril_bot.domain import EVERYONE, OPERATOR, Caller, Person, Session, channel_audience, dm_audience
+from tendril_bot.registry import parse_definition
+
+ANA, BEN, ADMIN = Person("UANA"), Person("UBEN"), Person("UADMIN", is_admin=True)
+
+
+def public(person, thread="1", workspace="T1"):
+    return Caller(Session(workspace, "CPUBLIC", f"{person.id}.{thread}"), person, EVERYONE)
+
+
+def dm(person, thread="1", workspace="T1"):
+    return Caller(Session(workspace, f"D{person.id}", thread), person, dm_audience(person.id))
+
+
+def private_channel(person):
+    return Caller(Session("T1", "GSECRET", person.id), person, channel_audience("GSECRET"))
+
+
+def operator(workspace="T1"):
+    return Caller(Session(workspace, "cli", "1"), OPERATOR, sees_all=True)
+
+
+async def draft(registry, caller, name="add", code="console.log(1)", capability="Adds two numbers.", **fields):
+    return await registry.register(
+        caller, parse_definition({"name": name, "capability": capability} | fields), code, ""
+    )
+
+
+async def build(registry, caller, *arguments, **fields):
+    return await registry.record_run(caller, await draft(registry, caller, *arguments, **fields), True, "")
+
+
+async def found(registry, caller, query, limit=None):
+    return [tool.name for tool in await registry.search(caller, query, limit)]
+
+
+async def listed(registry, caller):
+    return [tool.label for tool in (await registry.page(caller))[0]]
+
+
+def exchange_folder(folder, entries, files, index="index.json"):
+    for path, content in (files | {index: json.dumps({"version": "1.0.0", "capabilities": entries})}).items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder

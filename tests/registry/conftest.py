@@ -1,0 +1,46 @@
+from contextlib import AsyncExitStack
+
+import pytest
+
+from tendril_bot.registry import Registry
+from tendril_bot.settings import Settings
+from tendril_bot.store.audit import Audit
+from tendril_bot.store.database import open_database
+
+
+@pytest.fixture
+async def open_registry(settings):
+    """Each call has its own connections and index, as another process would."""
+    async with AsyncExitStack() as stack:
+
+        async def open_one(**changes):
+            changed = settings.model_copy(update=changes)
+            db = await stack.enter_async_context(open_database(changed.data_dir))
+            return await stack.enter_async_context(Registry(db, changed, Audit(db)))
+
+        yield open_one
+
+
+@pytest.fixture
+async def registry(open_registry):
+    return await open_registry()
+
+
+@pytest.fixture
+def model_name(settings, pytestconfig):
+    """The default model, downloaded once into pytest's cache."""
+    (settings.data_dir / "cache").mkdir(parents=True)
+    (settings.data_dir / "cache" / "models").symlink_to(pytestconfig.cache.mkdir("models"))
+    return Settings().embedding_model
+
+
+@pytest.fixture
+async def with_model(model_name, open_registry):
+    registry = await open_registry(embedding_model=model_name)
+    assert await registry.search_ready()
+    return registry
+
+
+@pytest.fixture(params=["registry", "with_model"], ids=["full-text", "embeddings"])
+def either(request):
+    return request.getfixturevalue(request.param)
