@@ -1,19 +1,23 @@
 // Describes a CSV or Excel table: its size, and each column's type and statistics.
+import { Buffer } from "node:buffer";
 import Papa from "npm:papaparse@5";
-import readExcel from "npm:read-excel-file@9/universal";
+import readExcel from "npm:read-excel-file@9/node";
 
 type Cell = string | number;
 type Line = { number: number; cells: Cell[] };
 
 const { path, sheet, header_row, decimal, date_order, encoding = "utf-8" } = args;
 const MISSING = /^(|-|n\/?a|#n\/a|null|nan)$/i;
+const MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?";
+const NAMED_MONTH = new RegExp(`^(\\d\\d?[ -]${MONTH}|${MONTH} \\d\\d?),?[ -]\\d{4}$`, "i");
 const notes: string[] = [];
 
 async function readWorkbook(bytes: Uint8Array): Promise<unknown[][]> {
-  const sheets = await readExcel(new Blob([bytes]));
+  const sheets = await readExcel(Buffer.from(bytes));
   const names = sheets.map((each) => each.sheet).join(", ");
-  const chosen = sheets.find((each) => sheet ? each.sheet === sheet : each.data.length);
-  if (!chosen) throw new Error(`No such sheet with data. The sheets are: ${names}.`);
+  const longestFirst = sheets.toSorted((a, b) => b.data.length - a.data.length);
+  const chosen = longestFirst.find((each) => !sheet || each.sheet === sheet);
+  if (!chosen) throw new Error(`There is no sheet ${sheet}. The sheets are: ${names}.`);
   if (sheets.length > 1) notes.push(`This is sheet ${chosen.sheet}. Pass sheet for another of: ${names}.`);
   return chosen.data;
 }
@@ -49,7 +53,7 @@ function tally<T>(values: T[]): [T, number][] {
 
 function clean(value: unknown): Cell {
   if (value instanceof Date) return value.toISOString().replace(/T00:00:00.000Z|.000Z/, "");
-  return typeof value === "number" ? value : String(value ?? "").normalize().replace(/\s+/g, " ").trim();
+  return typeof value === "number" ? value : String(value ?? "").normalize("NFKC").replace(/\s+/g, " ").trim();
 }
 
 /** Leaves out titles above the header, and repeated headers and totals below it. */
@@ -83,6 +87,7 @@ function toNumber(cell: Cell, mark: string): number {
 }
 
 function toDate(cell: Cell, order: string): number {
+  if (NAMED_MONTH.test(String(cell))) return Date.parse(`${cell} UTC`);
   const match = String(cell).match(/^(\d{4}|\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d?)(?:$|[T ]\d\d?:)/);
   if (!match || (match[1].length < 4 && match[3].length < 4)) return NaN;
   const [a, b, c] = match.slice(1).map(Number);

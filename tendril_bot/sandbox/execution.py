@@ -24,7 +24,7 @@ async def link(process: Process, code: str, record: Record, settings: Settings) 
         raise Refusal(limit_message(limit, settings) if limit else explain(process.stderr.text, status))
     if fault:
         raise Refusal(explain(fault))
-    process.linked = str(record)
+    process.linked = str(record) or process.linked
 
 
 async def execute(process: Process, job: Job, record: Record, network: Network, settings: Settings) -> Result:
@@ -37,7 +37,7 @@ async def execute(process: Process, job: Job, record: Record, network: Network, 
         limit = await _supervise(process, folder, before, settings)
     finally:
         process.kill()
-        await line.close()
+        line.close()
         # Also after a stop, or stopped runs could fill the disk between them.
         after, overflow = await asyncio.shield(_settle_disk(process, folder, before, settings))
     error = _error(process, overflow or limit, line.refusals, settings)

@@ -57,13 +57,6 @@ class Folder:
         with self._open(()) as top, suppress(FileExistsError):
             os.mkdir(OUT, dir_fd=top)
 
-    def identity(self) -> tuple[int, int] | None:
-        try:
-            status = self.path.lstat()
-        except OSError:
-            return None
-        return status.st_dev, status.st_ino
-
     def write(self, name: str, data: bytes) -> str:
         """Stores a new file at the top, under a safe name close to `name`, and returns that name."""
         try:
@@ -102,9 +95,11 @@ class Folder:
         _remove(self.path)
 
     def discard(self, paths: Sequence[str]) -> None:
-        """Removes entries of a listing. Only for when no tool is running, as one could swap a parent for a link."""
+        """Removes entries of a listing, which holds no path that leads through a link."""
         for path in paths:
-            _remove(self.path / path)
+            # It may have gone with its parent, or lie too deep to name.
+            with suppress(OSError):
+                _remove(self.path / path)
 
     def listing(self) -> Listing:
         entries: dict[str, Entry] = {}

@@ -55,7 +55,7 @@ class Gateway:
     def accept(self, scheme: str) -> asyncio.BaseProtocol:
         return self._servers[scheme]()
 
-    async def close(self) -> None:
+    def close(self) -> None:
         for server in self._servers.values():
             for connection in server.connections:
                 connection.force_close()
@@ -104,7 +104,8 @@ class Gateway:
             return web.Response(text=await self._job.state.get(key) or "")
         if message["value"] is not None:
             json.loads(message["value"])
-        await self._job.state.set(key, message["value"])
+        # The run may end at any moment, which must not interrupt a write.
+        await asyncio.shield(self._job.state.set(key, message["value"]))
         return web.Response()
 
     async def _forward(self, request: web.BaseRequest, url: URL) -> web.StreamResponse:
@@ -148,11 +149,7 @@ class Gateway:
         return host
 
     async def _relay(self, request: web.BaseRequest, response: aiohttp.ClientResponse, host: str) -> web.StreamResponse:
-        reply = web.StreamResponse(
-            status=response.status,
-            reason=self._scrubber.text(response.reason or ""),
-            headers=self._reply_headers(response, host),
-        )
+        reply = web.StreamResponse(status=response.status, headers=self._reply_headers(response, host))
         stream = self._scrubber.stream()
         await reply.prepare(request)
         try:

@@ -43,6 +43,10 @@ def cache_path(settings: Settings) -> Path:
     return settings.data_dir / "cache" / "deno"
 
 
+def package_paths(settings: Settings) -> list[Path]:
+    return [cache_path(settings) / name for name in ("npm", "remote")]
+
+
 def require_usable(path: Path) -> None:
     if "," in str(path):
         raise Refusal(
@@ -69,7 +73,7 @@ def base_environment(home: Path, deno_dir: Path) -> dict[str, str]:
 
 def launch(plan: Plan, private: Path, group: int, wall: Wall, settings: Settings) -> "subprocess.Popen[bytes]":
     """Starts Deno behind the wall. `private` holds its sockets and its own Deno folder."""
-    packages = [cache_path(settings) / name for name in ("npm", "remote")]
+    packages = package_paths(settings)
     home = private / "home"
     home.mkdir()
     for shared in packages:
@@ -82,6 +86,7 @@ def launch(plan: Plan, private: Path, group: int, wall: Wall, settings: Settings
     environment = base_environment(home, home) | {
         "DENO_EMIT_CACHE_MODE": "disable",
         "DENO_CACHE_DB_MODE": "memory",
+        "TMPDIR": str(plan.folder),
         "TZ": "UTC",
     }
     pipe = subprocess.PIPE
@@ -115,6 +120,7 @@ def _flags(plan: Plan, private: Path, settings: Settings) -> list[str]:
         f"--allow-write={paths}",
         f"--allow-net={','.join(f'unix:{each}' for each in sockets)},{_DUMMY_AUTHORITY}",
         "--ignore-env",
-        "--allow-sys=osRelease",
+        # Common packages ask for these as they load.
+        "--allow-sys=osRelease,umask,cpus",
         f"--v8-flags=--max-old-space-size={settings.tool_memory_mb}",
     ]

@@ -39,9 +39,8 @@ _WORDS: dict[Limit, tuple[str, str]] = {
     "tool_upload_mb": ("upload limit of {:g} MB in a run", "Send less data."),
 }
 _OUT_OF_MEMORY = re.compile(
-    r"out of memory|allocation failed|memory allocation of|(could not|cannot|failed to|unable to) (allocate|grow)"
-    r"|Fatal process OOM|bad_alloc",
-    re.IGNORECASE,
+    r"Fatal \w+ out of memory|Array buffer allocation failed|memory allocation of \d+ bytes failed|std::bad_alloc"
+    r"|RangeError: WebAssembly\.\S+ (could not allocate|Out of memory|Unable to grow)"
 )
 _OPEN_FILES = 256
 _WATCH_SECONDS = 0.1

@@ -1,6 +1,7 @@
 """Connects a run to the gateway. aiohttp is slow to import, so it loads only when a tool first calls out."""
 
 import asyncio
+import resource
 from typing import TYPE_CHECKING
 
 from tendril_bot.sandbox.job import Job
@@ -9,6 +10,17 @@ from tendril_bot.settings import Settings
 if TYPE_CHECKING:
     from tendril_bot.sandbox.gateway import Gateway
     from tendril_bot.sandbox.upstream import Upstream
+
+
+_OPEN_FILES = 10240
+
+
+def _allow_many_connections() -> None:
+    """Each request takes two descriptors here, so a few busy tools would use up the usual 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class Network:
@@ -22,7 +34,9 @@ class Network:
         from tendril_bot.sandbox.gateway import Gateway
         from tendril_bot.sandbox.upstream import Upstream
 
-        self._upstream = self._upstream or Upstream(self._settings)
+        if self._upstream is None:
+            _allow_many_connections()
+            self._upstream = Upstream(self._settings)
         return Gateway(job, self._upstream, self._settings)
 
     async def close(self) -> None:
@@ -50,6 +64,6 @@ class Line:
     def refusals(self) -> list[str]:
         return list(self._gateway.refusals) if self._gateway else []
 
-    async def close(self) -> None:
+    def close(self) -> None:
         if self._gateway is not None:
-            await self._gateway.close()
+            self._gateway.close()

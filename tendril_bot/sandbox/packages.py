@@ -50,7 +50,8 @@ class Record:
 
     @property
     def pins(self) -> list[str]:
-        return [] if self.startup_lock else self._versions()
+        """Imports that make Deno choose each locked version."""
+        return [] if self.startup_lock else [f"{each}/.absent.mjs" for each in self._versions()]
 
     def _versions(self) -> list[str]:
         # A key may end in its peers, after an underscore. Packages for other platforms were never fetched.
@@ -100,19 +101,29 @@ class Packages:
         async with self._slots:
             group, private = await asyncio.to_thread(self._reaper.adopt)
             try:
-                # Deno sees the checked specifiers only. Given the tool's code, it would read any file that it names.
-                (private / "imports.js").write_text("".join(f"import {json.dumps(x)};\n" for x in wanted.imports))
-                if wanted.lock:
-                    (private / "deno.lock").write_text(json.dumps(wanted.lock))
-                await self._cache_imports(private, group)
-                record = wanted if wanted.lock else Record(wanted.imports, _read_lock(private))
+                record = await self._fill(wanted, private, group)
             finally:
                 shutil.rmtree(private, ignore_errors=True)
         self._receipt(record).parent.mkdir(parents=True, exist_ok=True)
         self._receipt(record).touch()
         return record
 
-    async def _cache_imports(self, private: Path, group: int) -> None:
+    async def _fill(self, wanted: Record, private: Path, group: int) -> Record:
+        lock = private / "deno.lock"
+        if wanted.lock:
+            lock.write_text(json.dumps(wanted.lock))
+        # Deno sees the checked specifiers only. Given the tool's code, it would read any file that the code names.
+        await self._cache_imports([f"import {json.dumps(each)};" for each in wanted.imports], private, group)
+        if not wanted.lock:
+            return Record(wanted.imports, json.loads(lock.read_bytes()))
+        if wanted.pins:
+            # With a lock file Deno skips each package's list of versions, which a process without one needs.
+            lock.unlink()
+            await self._cache_imports([f"import({json.dumps(each)});" for each in wanted.pins], private, group)
+        return wanted
+
+    async def _cache_imports(self, statements: list[str], private: Path, group: int) -> None:
+        (private / "imports.js").write_text("\n".join(statements))
         network = {name: os.environ[name] for name in _NETWORK_VARIABLES if name in os.environ}
         child = await asyncio.create_subprocess_exec(
             deno_path(),
@@ -139,8 +150,3 @@ class Packages:
         if child.returncode:
             reason = re.sub(r"\s+at file://\S+", "", stderr.decode(errors="replace")).removeprefix("error: ")
             raise Refusal(f"Cannot fetch the packages: {reason.strip()[:1000]}")
-
-
-def _read_lock(private: Path) -> Json:
-    lock: Json = json.loads((private / "deno.lock").read_bytes())
-    return lock

@@ -13,7 +13,7 @@ from typing import Any
 
 from tendril_bot.domain import Json, Refusal
 from tendril_bot.sandbox.folder import Folder
-from tendril_bot.sandbox.launch import SCHEMES, Plan, launch, require_usable
+from tendril_bot.sandbox.launch import SCHEMES, Plan, launch, package_paths, require_usable
 from tendril_bot.sandbox.limits import confine
 from tendril_bot.sandbox.reaper import Reaper
 from tendril_bot.sandbox.wall import Wall
@@ -73,7 +73,7 @@ class Process:
         self._loop = asyncio.get_running_loop()
         self._child: subprocess.Popen[bytes] | None = None
         self._stdin: asyncio.WriteTransport | None = None
-        self._folder_id: tuple[int, int] | None = None
+        self._inodes: list[int | None] | None = None
         self._fault = ""
         self._killed = False
         self._launched: asyncio.Future[Path | None] = self._loop.create_future()
@@ -89,10 +89,10 @@ class Process:
 
     @property
     def is_usable(self) -> bool:
-        """False once it has ended, or its folder was replaced: the wall holds on to the old one."""
+        """False once it has ended, or a folder of its own was replaced: the wall holds on to the old one."""
         if self._killed or self._fault or self._exited.done():
             return False
-        return self._folder_id in (None, Folder(self.plan.folder, self._settings).identity())
+        return self._inodes in (None, self._current_inodes())
 
     async def link(self, order: Json) -> str | None:
         """Why the code does not link: empty if it does, None if the process ended instead."""
@@ -106,6 +106,10 @@ class Process:
         self._killed = True
         if self._child is not None:
             self._child.kill()
+
+    def _current_inodes(self) -> list[int | None]:
+        folders = (self.plan.folder, *package_paths(self._settings))
+        return [each.stat().st_ino if each.exists() else None for each in folders]
 
     def _send(self, order: Json) -> asyncio.WriteTransport:
         assert self._stdin is not None
@@ -121,11 +125,10 @@ class Process:
         private = None
         try:
             require_usable(self.plan.folder)
-            folder = Folder(self.plan.folder, self._settings)
-            folder.create()
-            self._folder_id = folder.identity()
+            Folder(self.plan.folder, self._settings).create()
             group, private = reaper.adopt()
             self._child = launch(self.plan, private, group, wall, self._settings)
+            self._inodes = self._current_inodes()
         except Exception as error:
             self._fault = str(error) or type(error).__name__
         # The loop may have closed first, when the bot ends abruptly.

@@ -24,6 +24,8 @@ log = structlog.get_logger()
 
 
 class Sandbox:
+    probe_wall = staticmethod(Wall.probe)
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._wall = Wall()
@@ -37,7 +39,7 @@ class Sandbox:
     async def __aenter__(self) -> Self:
         require_usable(self._settings.data_dir)
         deno_path()
-        self._wall = Wall.probe()
+        self._wall = self.probe_wall()
         if self._settings.require_wall and not self._wall.is_whole:
             raise Refusal(
                 f"TENDRIL_REQUIRE_WALL is set, but this machine offers {self._wall}. "
@@ -102,6 +104,9 @@ class Sandbox:
             self._spares.replace(job.folder, record)
         except Refusal as refusal:
             result = Result(False, "", str(refusal), 0)
+        except OSError as error:
+            log.error("sandbox failed", reason=error.strerror)
+            result = Result(False, "", f"The sandbox failed: {error.strerror}. Tell the operator.", 0)
         return replace(result, seconds=time.monotonic() - started)
 
     def _start(self, plan: Plan) -> Process:

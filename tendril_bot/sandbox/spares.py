@@ -29,7 +29,9 @@ class Spares:
         self._start = start
         self._settings = settings
         self._turns: dict[Path, _Turn] = {}
-        self._cold_starts = 0
+        self._waiting_runs = 0
+        # A start is all CPU, so more at once would only slow each other and the event loop.
+        self._cores = asyncio.Semaphore(os.cpu_count() or 1)
         self._filler: asyncio.Task[None] | None = None
 
     def want(self, plan: Plan) -> None:
@@ -53,17 +55,16 @@ class Spares:
 
     async def take(self, folder: Path, record: Record) -> Process:
         """A process that is ready for these packages: the folder's spare if it fits, or else a new one."""
-        process = self._claim(folder, record) or self._start(Plan(folder, lock=record.startup_lock))
-        self._cold_starts += 1
+        spare = self._claim(folder, record)
+        self._waiting_runs += 1
         try:
-            await process.ready()
-        except BaseException:
-            process.kill()
-            raise
+            if spare is not None:
+                return await _once_ready(spare)
+            async with self._cores:
+                return await _once_ready(self._start(Plan(folder, lock=record.startup_lock)))
         finally:
-            self._cold_starts -= 1
+            self._waiting_runs -= 1
             self._fill_soon()
-        return process
 
     def put_back(self, process: Process) -> None:
         """Keeps a process that has linked code but run none, for the run that usually follows."""
@@ -113,7 +114,8 @@ class Spares:
         spare, turn.spare, turn.wants_spare = turn.spare, None, False
         if spare is None:
             return None
-        if spare.is_usable and spare.plan.lock == record.startup_lock and spare.linked in ("", str(record)):
+        is_unspoilt = not record.imports or spare.linked in ("", str(record))
+        if spare.is_usable and spare.plan.lock == record.startup_lock and is_unspoilt:
             return spare
         spare.kill()
         return None
@@ -123,7 +125,7 @@ class Spares:
             self._filler = asyncio.create_task(self._fill())
 
     async def _fill(self) -> None:
-        while not self._cold_starts and not self._is_full:
+        while not self._waiting_runs and not self._is_full:
             turn = next((each for each in self._turns.values() if each.wants_spare), None)
             if turn is None:
                 return
@@ -133,3 +135,12 @@ class Spares:
             # A run that meets the same fault reports it.
             with suppress(Refusal):
                 await turn.spare.ready()
+
+
+async def _once_ready(process: Process) -> Process:
+    try:
+        await process.ready()
+    except BaseException:
+        process.kill()
+        raise
+    return process

@@ -42,13 +42,13 @@ function load(name: string) {
   return import(new URL(name, import.meta.url).href);
 }
 
-async function routeNodeClients(): Promise<void> {
-  (await load("node.ts")).routeAgents(sockets);
+async function adaptNode(): Promise<void> {
+  (await load("node.ts")).adaptNode(sockets);
 }
 
 /** Pays now, while the model thinks, for what Deno loads on first use. */
 async function warmUp(): Promise<void> {
-  await routeNodeClients();
+  await adaptNode();
   await load("warm.cjs");
 }
 
@@ -68,13 +68,13 @@ console.log(JSON.stringify(""));
 while (true) {
   const order = readOrder();
   // Deno settles a version range on a version that it has already chosen, so choosing these first pins them all.
-  // Only the choice matters: that a package has no main module to link is no fault.
+  // Each names a file that is not there, so the link fails once the choice is made, and loads nothing.
   if (order.pins.length) await link(order.pins);
   if (!("args" in order)) {
     console.log(JSON.stringify(await link([toolUrl(order.code)])));
     continue;
   }
-  if (/npm:|jsr:|esm\.sh|["'`](node:)?https?["'`]/.test(order.code)) await routeNodeClients();
+  if (/npm:|jsr:|esm\.sh|["'`](node:)?(https?|worker_threads)["'`]/.test(order.code)) await adaptNode();
   Object.assign(globalThis, { args: order.args });
   await import(toolUrl(order.code));
   break;
