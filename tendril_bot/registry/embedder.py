@@ -1,7 +1,6 @@
 """Loads the embedding model in the background, and gives every stored phrase its vector."""
 
 import asyncio
-import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -38,7 +37,7 @@ class Embedder:
 
     def start(self) -> None:
         if self._loading is None and self._name.lower() != "none":
-            self._loading = asyncio.create_task(self._load(), context=contextvars.Context())
+            self._loading = asyncio.create_task(self._load())
 
     async def ready(self) -> bool:
         self.start()
@@ -53,8 +52,7 @@ class Embedder:
         """Embeds, in the background, the phrases that have no vector yet."""
         self._behind = True
         if self._model and (self._filling is None or self._filling.done()):
-            # A fresh context, or the task would join a transaction that its creator is in.
-            self._filling = asyncio.create_task(self._fill(), context=contextvars.Context())
+            self._filling = asyncio.create_task(self._fill())
 
     async def embed(self, texts: list[str]) -> "Floats | None":
         """None while there is no model."""
