@@ -59,6 +59,10 @@ def is_rejection(error: BaseException) -> bool:
     return isinstance(error, TypeError) or (_status(error) in (400, 413, 422) and not _is_unknown_model(error))
 
 
+def is_unauthorised(error: BaseException) -> bool:
+    return _status(error) == 401 or isinstance(error, NoCredentialsError | SSOError | TokenRetrievalError)
+
+
 def unwrapped(error: Exception) -> Exception:
     return unwrapped(error.original_exception) if isinstance(error, EventLoopException) else error
 
@@ -66,7 +70,7 @@ def unwrapped(error: Exception) -> Exception:
 def as_refusal(error: Exception, settings: Settings) -> Exception:
     """A provider's expected errors, in plain words with the remedy. Any other error comes back as it is."""
     status, provider = _status(error), settings.provider
-    if status == 401 or isinstance(error, NoCredentialsError | SSOError | TokenRetrievalError):
+    if is_unauthorised(error):
         keys = "AWS credentials" if provider == "bedrock" else f"{provider} API key"
         return Refusal(f"The model provider did not accept the {keys}. The operator can check with `tendril doctor`.")
     if status == 403:
