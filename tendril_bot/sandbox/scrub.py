@@ -5,11 +5,14 @@ import html
 import json
 import re
 from collections.abc import Iterable, Iterator
+from urllib.parse import quote
 
 from tendril_bot.sandbox.job import Credential
 
 # A shorter piece of base64 would turn up in innocent data.
 _SHORTEST_ENCODED = 6
+# A tool chooses its Basic logins, and each one makes the pattern slower to build.
+_MOST_EXTRA_CHARACTERS = 2048
 
 # The ways to write each character of one form of a secret.
 Spelling = list[set[bytes]]
@@ -17,7 +20,8 @@ Spelling = list[set[bytes]]
 
 class Scrubber:
     def __init__(self, credentials: Iterable[Credential]) -> None:
-        self._forms: dict[str, tuple[Spelling, bytes]] = {}
+        self._forms: list[tuple[Spelling, bytes]] = []
+        self._extras: set[str] = set()
         self._stand_ins: list[bytes] = []
         self._pattern: re.Pattern[bytes] | None = None
         self._alphabet = b""
@@ -28,8 +32,9 @@ class Scrubber:
         self._compile()
 
     def also(self, form: str, stand_in: str) -> None:
-        """Adds an encoding that the gateway itself has made."""
-        if form not in self._forms:
+        """Adds an encoding that the gateway itself has made, so that even its edge characters are replaced."""
+        if form not in self._extras and sum(map(len, {form, *self._extras})) <= _MOST_EXTRA_CHARACTERS:
+            self._extras.add(form)
             self._add(form, stand_in)
             self._compile()
 
@@ -56,11 +61,15 @@ class Scrubber:
 
     def _add(self, form: str, stand_in: str) -> None:
         if form:
-            self._forms[form] = ([_spellings(character) for character in form], stand_in.encode())
+            self._forms.append(([_spellings(character) for character in form], stand_in.encode()))
+        # The pattern never backtracks, so it would misread a secret that itself holds something like an escape.
+        if any(character in form for character in "%&\\"):
+            for exact in (form, json.dumps(form)[1:-1], quote(form), quote(form, safe=""), html.escape(form)):
+                self._forms.append(([{character.encode()} for character in exact], stand_in.encode()))
 
     def _compile(self) -> None:
         # Longest first, for a secret that begins with another.
-        forms = sorted(self._forms.values(), key=lambda form: -len(form[0]))
+        forms = sorted(self._forms, key=lambda form: -len(form[0]))
         if forms:
             self._stand_ins = [stand_in for _, stand_in in forms]
             self._alphabet = bytes({byte for spelling, _ in forms for ways in spelling for way in ways for byte in way})
@@ -110,4 +119,4 @@ def _spellings(character: str) -> set[bytes]:
 
 def _expression(spelling: Spelling) -> bytes:
     choices = (sorted(ways, key=lambda way: (-len(way), way)) for ways in spelling)
-    return b"".join(b"(?:" + b"|".join(map(re.escape, ways)) + b")" for ways in choices)
+    return b"".join(b"(?>%b)" % b"|".join(map(re.escape, ways)) if ways[1:] else re.escape(ways[0]) for ways in choices)

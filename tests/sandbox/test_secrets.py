@@ -160,5 +160,13 @@ def test_a_secret_inside_longer_base64_is_scrubbed(before):
     assert len(start) <= 7 and len(end) <= 16
 
 
+@given(strategies.lists(strategies.sampled_from(["a", "ü", " ", "\\", "%", "%25", "&", "&amp;", "/", '"']), min_size=1))
+def test_a_secret_of_any_characters_is_scrubbed(pieces):
+    secret = f"<{''.join(pieces)}>"
+    scrubber = Scrubber([Credential("KEY", secret, ())])
+    for echo in (secret, json.dumps(secret)[1:-1], quote(secret), html.escape(secret)):
+        assert scrubber.text(echo) == HOLE
+
+
 def test_a_whole_event_is_not_held_back():
     assert Scrubber([Credential("KEY", VALUE, ())]).stream().feed(b"data: hunt\n\n") == b"data: hunt\n\n"
