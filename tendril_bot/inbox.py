@@ -76,6 +76,9 @@ class Inbox:
         if not await self.submit(replace(message, key=f"retry:{message_id}")):
             raise Refusal("This was already retried.")
 
+    def is_running(self, session: Session) -> bool:
+        return session in self._running
+
     def stop(self, session: Session, person: Person, message_id: int | None = None) -> None:
         running = self._running.get(session)
         if running is None or message_id not in (None, running.message.id):

@@ -40,6 +40,8 @@ class Settings(BaseSettings):
     slack_client_id: str | None = Field(None, validation_alias="SLACK_CLIENT_ID")
     slack_client_secret: SecretStr | None = Field(None, validation_alias="SLACK_CLIENT_SECRET")
     slack_api_url: str = Field("https://slack.com/api/", validation_alias="SLACK_API_URL")
+    slack_ping_seconds: Amount = 5
+    agent_view: bool = False
     admins: CommaList = ()
     allow_guests: bool = False
     allow_external: bool = False

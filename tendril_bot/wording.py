@@ -3,7 +3,7 @@
 import json
 import re
 
-from tendril_bot.domain import Done, Json
+from tendril_bot.domain import Done
 
 
 def clip(text: str, limit: int) -> str:
@@ -21,7 +21,7 @@ def head_and_tail(text: str, limit: int) -> str:
     return f"{text[: limit - tail]}\n[… {len(text) - limit:,} characters cut …]\n{text[len(text) - tail :]}"
 
 
-def compact(value: Json | list[Json]) -> str:
+def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 

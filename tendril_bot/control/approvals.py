@@ -70,6 +70,16 @@ class Approvals:
             raise Refusal(f"Only {deciders.get(approval.kind, 'the person who asked')} can decide this.")
         return approval
 
+    async def tool_under_review(self, caller: Caller, approval_id: int) -> Tool:
+        """Whoever decides may read the code, even of a private tool. So may those who were shown the card."""
+        approval = await self._store.get(caller.workspace, approval_id)
+        was_shown = approval and (
+            approval.requester == caller.person.id or approval.session.channel == caller.session.channel
+        )
+        if approval is None or not was_shown:
+            approval = await self.to_decide(caller, approval_id)
+        return await self._registry.version_for_review(caller.workspace, approval.version_id)
+
     async def decide(self, caller: Caller, approval_id: int, approve: bool, always: bool = False) -> Message | None:
         """Settles an approval, once. Returns the message that carries out an approved run."""
         approval = await self.to_decide(caller, approval_id)

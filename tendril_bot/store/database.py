@@ -49,6 +49,10 @@ class Database:
         """One statement, synced to disk before it returns. It does not queue behind ordinary statements."""
         return list(await self._connection(self._durable).execute_fetchall(sql, parameters))
 
+    async def check_writable(self) -> None:
+        """Takes the write lock and changes nothing."""
+        await self.all("DELETE FROM notes WHERE id = 0")
+
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
         """All or nothing for this task's statements; may be nested. Other writers wait, so await nothing slow."""

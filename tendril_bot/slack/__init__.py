@@ -1,0 +1,1 @@
+"""The Slack transport. Slack's libraries are used here and nowhere else."""

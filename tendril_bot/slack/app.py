@@ -1,0 +1,86 @@
+"""The Bolt app: how a request is authorised, and OAuth installation when it is configured."""
+
+import time
+from typing import Any
+from urllib.parse import urljoin
+
+from slack_bolt.async_app import AsyncApp
+from slack_bolt.authorization import AuthorizeResult
+from slack_bolt.authorization.async_authorize import AsyncAuthorize
+from slack_bolt.error import BoltError
+from slack_bolt.oauth.async_oauth_settings import AsyncOAuthSettings
+from slack_sdk.oauth.installation_store import Installation
+from slack_sdk.oauth.installation_store.async_installation_store import AsyncInstallationStore
+from slack_sdk.oauth.state_store.stateless import StatelessOAuthStateStore
+
+from tendril_bot.slack.bot import Bot
+from tendril_bot.slack.client import web_client
+from tendril_bot.slack.listeners import register_listeners
+from tendril_bot.slack.manifest import REDIRECT_PATH, bot_scopes
+from tendril_bot.slack.workspaces import Identity, Workspaces
+
+INSTALL_SECONDS = 600
+
+
+class _Authorize(AsyncAuthorize):
+    """Makes no call. Bolt's own asks Slack, and acknowledges the event if that fails, which would lose a message."""
+
+    def __init__(self, workspaces: Workspaces) -> None:
+        self._workspaces = workspaces
+
+    async def __call__(self, *, team_id: str | None, **_: Any) -> AuthorizeResult | None:
+        if (workspace := await self._workspaces.get(team_id or "")) is None:
+            return None
+        me = workspace.identity
+        return AuthorizeResult(
+            enterprise_id=me.enterprise, team_id=team_id, bot_token=me.token, bot_user_id=me.bot_user, bot_id=me.bot_id
+        )
+
+
+class _Installations(AsyncInstallationStore):
+    def __init__(self, workspaces: Workspaces) -> None:
+        self._workspaces = workspaces
+
+    async def async_save(self, installation: Installation) -> None:
+        token, team, bot_user = installation.bot_token, installation.team_id, installation.bot_user_id
+        if not (token and team and bot_user):
+            raise BoltError("Install Tendril into one workspace at a time, not into a whole organisation.")
+        scopes = ",".join(installation.bot_scopes or ())
+        identity = Identity(token, team, installation.enterprise_id, bot_user, installation.bot_id, scopes, time.time())
+        await self._workspaces.install(identity)
+
+
+def build_app(bot: Bot) -> AsyncApp:
+    settings = bot.services.settings
+    signing_secret = settings.slack_signing_secret
+    app = AsyncApp(
+        name="tendril",
+        client=web_client(None, settings.slack_api_url, bot.http),
+        authorize=_Authorize(bot.workspaces),  # type: ignore[arg-type]  # Bolt takes the class, and hints a function
+        signing_secret=signing_secret.get_secret_value() if signing_secret else "",
+        # Socket Mode has no signatures, and without a signing secret no events route is served.
+        request_verification_enabled=signing_secret is not None,
+        oauth_settings=_oauth_settings(bot),
+        # An event is acknowledged only once its listener has stored it. If that fails, Slack sends it again.
+        process_before_response=True,
+    )
+    register_listeners(app, bot)
+    return app
+
+
+def _oauth_settings(bot: Bot) -> AsyncOAuthSettings | None:
+    settings = bot.services.settings
+    if not (settings.slack_client_id and settings.slack_client_secret):
+        return None
+    secret = settings.slack_client_secret.get_secret_value()
+    return AsyncOAuthSettings(
+        client_id=settings.slack_client_id,
+        client_secret=secret,
+        scopes=bot_scopes(settings.agent_view),
+        user_scopes=[],
+        redirect_uri_path=REDIRECT_PATH,
+        install_page_rendering_enabled=False,
+        authorization_url=urljoin(settings.slack_api_url, "/oauth/v2/authorize"),
+        installation_store=_Installations(bot.workspaces),
+        state_store=StatelessOAuthStateStore(expiration_seconds=INSTALL_SECONDS, signing_secret=secret),
+    )

@@ -1,0 +1,40 @@
+"""The running bot's parts, as the listeners reach them."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+import aiohttp
+
+from tendril_bot.agent.dialogue import Mind
+from tendril_bot.inbox import Inbox
+from tendril_bot.services import Services
+from tendril_bot.slack.cards import Cards
+from tendril_bot.slack.outbox import Outbox
+from tendril_bot.slack.reply import SlackReply
+from tendril_bot.slack.workspaces import Workspaces
+
+
+class Bot:
+    def __init__(self, services: Services, mind: Mind, http: aiohttp.ClientSession) -> None:
+        self.services = services
+        self.http = http
+        self.workspaces = Workspaces(services, http)
+        self.outbox = Outbox(services, self.workspaces)
+        self.cards = Cards(services, self.outbox)
+        self.inbox = Inbox(services, mind, lambda message: SlackReply(services, self.workspaces, self.outbox, message))
+        self._errands: set[asyncio.Task[None]] = set()
+
+    def after_ack(self, errand: Coroutine[Any, Any, None]) -> None:
+        """Slack wants its acknowledgement within 3 s, so commands and clicks are handled beside it."""
+        task = asyncio.create_task(errand)
+        self._errands.add(task)
+        task.add_done_callback(self._errands.discard)
+
+    async def close(self, within: float) -> None:
+        if self._errands:
+            await asyncio.wait(self._errands, timeout=within)
+        for errand in self._errands:
+            errand.cancel()
+        await asyncio.gather(*self._errands, return_exceptions=True)
+        await self.outbox.close(within)

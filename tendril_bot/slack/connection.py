@@ -1,0 +1,113 @@
+"""How Slack reaches the bot: Socket Mode, signed HTTP, or both; and the health endpoint."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
+from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
+from slack_bolt.async_app import AsyncApp
+
+from tendril_bot.domain import Refusal
+from tendril_bot.slack.bot import Bot
+from tendril_bot.slack.client import SlackClient, SlackDown, SlackRefused
+from tendril_bot.slack.manifest import EVENTS_PATH
+
+DEFAULT_PORT = 3000
+HEALTH_PATH = "/healthz"
+HEALTH_SECONDS = 3
+
+
+@asynccontextmanager
+async def open_socket(app: AsyncApp, bot: Bot) -> AsyncIterator[AsyncSocketModeHandler | None]:
+    settings = bot.services.settings
+    if settings.slack_app_token is None:
+        yield None
+        return
+    token = settings.slack_app_token.get_secret_value()
+    try:
+        # The SDK would retry a wrong token for ever.
+        opened = await SlackClient(token, settings.slack_api_url, bot.http).insist(
+            "apps.connections.open", app_token=token
+        )
+    except SlackRefused as refusal:
+        raise Refusal(
+            f"Slack refused SLACK_APP_TOKEN ({refusal.code}). Create an app-level token (xapp-…) with the scope"
+            " connections:write on the app's Basic Information page, or run `tendril setup`."
+        ) from None
+    handler = AsyncSocketModeHandler(app, token, ping_interval=settings.slack_ping_seconds)
+    handler.client.wss_uri = opened["url"]
+    try:
+        await handler.client.connect()  # type: ignore[no-untyped-call]
+        yield handler
+    finally:
+        await handler.client.close()  # type: ignore[no-untyped-call]
+
+
+@asynccontextmanager
+async def open_port(app: AsyncApp, bot: Bot, socket: AsyncSocketModeHandler | None) -> AsyncIterator[None]:
+    """Socket Mode needs no port, so it listens only if PORT is set or OAuth is on."""
+    settings = bot.services.settings
+    if settings.port is None and socket and not app.oauth_flow:
+        yield
+        return
+    port = DEFAULT_PORT if settings.port is None else settings.port
+    runner = web.AppRunner(_routes(app, bot, socket), access_log=None, shutdown_timeout=HEALTH_SECONDS)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, settings.bind, port, backlog=1024).start()
+        except OSError as error:
+            raise Refusal(
+                f"Cannot listen on {settings.bind}:{port} ({error.strerror}). Set PORT to a free one."
+            ) from None
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def _routes(app: AsyncApp, bot: Bot, socket: AsyncSocketModeHandler | None) -> web.Application:
+    async def events(request: web.Request) -> web.Response:
+        return await to_aiohttp_response(await app.async_dispatch(await to_bolt_request(request)))
+
+    async def health(_: web.Request) -> web.Response:
+        slack, database = await asyncio.gather(_slack_is_up(bot, socket), _database_is_up(bot))
+        return web.json_response({"slack": slack, "database": database}, status=200 if slack and database else 503)
+
+    routes = web.Application()
+    routes.router.add_get(HEALTH_PATH, health)
+    if bot.services.settings.slack_signing_secret:
+        routes.router.add_post(EVENTS_PATH, events)
+    if flow := app.oauth_flow:
+
+        async def oauth(request: web.Request) -> web.Response:
+            handle = flow.handle_installation if request.path == flow.install_path else flow.handle_callback
+            return await to_aiohttp_response(await handle(await to_bolt_request(request)))
+
+        routes.add_routes([web.get(flow.install_path, oauth), web.get(flow.redirect_uri_path, oauth)])
+    return routes
+
+
+async def _slack_is_up(bot: Bot, socket: AsyncSocketModeHandler | None) -> bool:
+    if socket:
+        return await socket.client.is_connected()
+    # Over HTTP there is no standing connection, so ask whether Slack answers, and takes our token if there is one.
+    settings = bot.services.settings
+    token = settings.slack_bot_token.get_secret_value() if settings.slack_bot_token else ""
+    try:
+        await asyncio.wait_for(SlackClient(token, settings.slack_api_url, bot.http).call("auth.test"), HEALTH_SECONDS)
+    except SlackRefused:
+        return not token
+    except (SlackDown, TimeoutError):
+        return False
+    return True
+
+
+async def _database_is_up(bot: Bot) -> bool:
+    try:
+        await asyncio.wait_for(bot.services.db.check_writable(), HEALTH_SECONDS)
+    except (sqlite3.Error, TimeoutError):
+        return False
+    return True

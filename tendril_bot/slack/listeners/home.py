@@ -1,0 +1,36 @@
+"""Opening, searching and paging App Home."""
+
+import re
+from dataclasses import replace
+
+from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext
+
+from tendril_bot.domain import Json
+from tendril_bot.slack.bot import Bot
+from tendril_bot.slack.interaction import Interaction, handled_after_ack
+from tendril_bot.slack.views.home import Place
+
+
+def register(app: AsyncApp, bot: Bot) -> None:
+    publish = handled_after_ack(bot, _opened)
+
+    async def on_opened(ack: AsyncAck, body: Json, context: AsyncBoltContext) -> None:
+        if body["event"].get("tab") == "home":
+            await publish(ack, body, context)
+
+    app.event("app_home_opened")(on_opened)
+    app.action(re.compile("^search_tools"))(handled_after_ack(bot, _search))
+    app.action(re.compile("^turn_page"))(handled_after_ack(bot, _turn_page))
+
+
+async def _opened(interaction: Interaction) -> None:
+    await interaction.refresh_home(Place())
+
+
+async def _search(interaction: Interaction) -> None:
+    is_typed = interaction.action["action_id"] == "search_tools"
+    await interaction.refresh_home(Place(interaction.value.strip() if is_typed else ""))
+
+
+async def _turn_page(click: Interaction) -> None:
+    await click.refresh_home(replace(click.place, page=max(0, int(click.value))))

@@ -1,0 +1,98 @@
+"""The buttons under an answer: View code, Run again, Schedule and Share. None needs the model."""
+
+import json
+from dataclasses import asdict
+
+from slack_bolt.async_app import AsyncApp
+
+from tendril_bot.control.schedules import describe
+from tendril_bot.domain import Call, Caller, Message, Refusal, Session
+from tendril_bot.registry import check_args
+from tendril_bot.slack import blocks
+from tendril_bot.slack.address import Address
+from tendril_bot.slack.bot import Bot
+from tendril_bot.slack.interaction import Interaction, handled_after_ack, handled_as_form
+from tendril_bot.slack.listeners import tools
+from tendril_bot.slack.views import forms
+
+
+def register(app: AsyncApp, bot: Bot) -> None:
+    app.action("view_code")(handled_after_ack(bot, _view_code))
+    app.action("run_again")(handled_after_ack(bot, _open_run_form))
+    app.action("schedule_run")(handled_after_ack(bot, _open_schedule_form))
+    app.action("share_run")(handled_after_ack(bot, _share))
+    app.action("change_schedule")(handled_after_ack(bot, _change_schedule))
+    app.view("run_form")(handled_as_form(bot, _run))
+    app.view("schedule_form")(handled_as_form(bot, _schedule))
+
+
+async def _view_code(click: Interaction) -> None:
+    caller, call = await _earlier_run(click, click.session, int(click.value))
+    await tools.open_code(click, caller, await click.services.registry.version(caller, call.version_id or 0))
+
+
+async def _open_run_form(click: Interaction) -> None:
+    caller, call = await _earlier_run(click, click.session, int(click.value))
+    # By name, so that a fix or a rollback since then is what runs.
+    tool = await click.services.registry.get(caller, call.name)
+    await click.open(forms.run_form(tool, call.args, _metadata(click, version_id=tool.version_id)))
+
+
+async def _open_schedule_form(click: Interaction) -> None:
+    _, call = await _earlier_run(click, click.session, int(click.value))
+    await click.open(forms.schedule_form(call.name, call.args, click.person.timezone, _metadata(click)))
+
+
+async def _share(click: Interaction) -> None:
+    caller, call = await _earlier_run(click, click.session, int(click.value))
+    await tools.share(click, caller, call.name)
+
+
+async def _change_schedule(click: Interaction) -> None:
+    verb, schedule_id = click.value.split(":")
+    schedules, caller = click.services.schedules, await click.in_private()
+    if verb == "resume":
+        await click.tell(f"Resumed. {describe(await schedules.resume(caller, int(schedule_id)))}")
+    else:
+        await click.tell(f"Cancelled schedule {(await schedules.cancel(caller, int(schedule_id))).id}.")
+
+
+async def _run(form: Interaction) -> None:
+    caller, earlier = await _run_behind(form)
+    tool = await form.services.registry.version(caller, json.loads(form.view["private_metadata"])["version_id"])
+    args = forms.read_run_form(tool, earlier.args, forms.entered(form.view))
+    check_args(tool.definition, args)
+    call = Call(tool.name, args, tool.version_id)
+    await form.bot.inbox.submit(Message(caller.session, f"form:{form.view['id']}", caller.person.id, "", call, False))
+
+
+async def _schedule(form: Interaction) -> None:
+    caller, call = await _run_behind(form)
+    values, session = forms.entered(form.view), caller.session
+    try:
+        schedule = await form.services.schedules.create(
+            caller, tool=call.name, args=call.args, cron=forms.read_cron(values), broadcast=bool(values["broadcast"])
+        )
+    except Refusal as refusal:
+        raise forms.FieldError("cron", str(refusal)) from None
+    text = blocks.fallback(f"{caller.person.name} set this up. {describe(schedule)}")
+    message = {"text": text, "blocks": [blocks.marked(blocks.context(text))]}
+    address = Address(session, caller.person.id, session.channel, session.thread)
+    await form.bot.outbox.send([address.delivery("post", message=message)])
+
+
+def _metadata(click: Interaction, **more: int) -> str:
+    return json.dumps({"session": asdict(click.session), "run": int(click.value), **more})
+
+
+async def _run_behind(form: Interaction) -> tuple[Caller, Call]:
+    metadata = json.loads(form.view["private_metadata"])
+    session = Session(**metadata["session"] | {"workspace": form.workspace.id})
+    return await _earlier_run(form, session, metadata["run"])
+
+
+async def _earlier_run(interaction: Interaction, session: Session, run_id: int) -> tuple[Caller, Call]:
+    call = await interaction.services.sessions.run(session, run_id)
+    if call is None:
+        raise Refusal("That run has expired. `/tendril show NAME` and `/tendril run NAME` still work.")
+    return await interaction.in_thread(session), call

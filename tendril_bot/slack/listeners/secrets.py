@@ -1,0 +1,64 @@
+"""Adding and removing secrets. A value only ever arrives in a form."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from slack_bolt.async_app import AsyncApp
+
+from tendril_bot.control import vault
+from tendril_bot.domain import Refusal
+from tendril_bot.slack.bot import Bot
+from tendril_bot.slack.interaction import Interaction, handled_after_ack, handled_as_form
+from tendril_bot.slack.views import forms
+
+Cleaned = TypeVar("Cleaned")
+
+
+def register(app: AsyncApp, bot: Bot) -> None:
+    app.action(re.compile("^add_secret"))(handled_after_ack(bot, _add))
+    app.action("remove_secret")(handled_after_ack(bot, _remove))
+    app.view("secret_form")(handled_as_form(bot, _save))
+
+
+async def open_form(interaction: Interaction, name: str = "", hosts: str = "") -> None:
+    secrets = await interaction.services.vault.visible(await interaction.in_private())
+    existing = [f"{each.name} ({', '.join(each.hosts)})" for each in secrets]
+    # A secret that is missing in a channel is only of use there if it serves the workspace.
+    wanted_in_channel = bool(name) and not (interaction.channel or "D").startswith("D")
+    await interaction.open(forms.secret_form(existing, interaction.person.is_admin, wanted_in_channel, name, hosts))
+
+
+async def _add(click: Interaction) -> None:
+    await open_form(click, *json.loads(click.value))
+
+
+async def _remove(click: Interaction) -> None:
+    name, audience = json.loads(click.value)
+    await click.services.vault.remove(await click.in_private(), name, audience)
+    await click.tell(f"Removed the secret {name}.")
+
+
+async def _save(form: Interaction) -> str:
+    values = forms.entered(form.view)
+    shared = values["scope"] == "shared"
+    secret = await form.services.vault.set(
+        await form.in_private(),
+        _cleaned("name", vault.clean_name, values["name"]),
+        _cleaned("value", vault.clean_value, values["value"]),
+        _cleaned("hosts", vault.clean_hosts, [values["hosts"]]),
+        shared=shared,
+        allow_in_query=bool(values["in_query"]),
+    )
+    serves = "the whole workspace" if shared else "your DMs with me only"
+    return (
+        f"Saved {secret.name} for {', '.join(secret.hosts)}. It serves {serves}. If a request needed it, press Retry."
+    )
+
+
+def _cleaned(block_id: str, clean: Callable[[Any], Cleaned], value: object) -> Cleaned:
+    try:
+        return clean(value)
+    except Refusal as refusal:
+        raise forms.FieldError(block_id, str(refusal)) from None

@@ -1,0 +1,87 @@
+"""Managing a tool by name, the same from a slash command and from a button. The registry checks the rights."""
+
+import re
+from collections.abc import Sequence
+
+from slack_bolt.async_app import AsyncApp
+
+from tendril_bot.domain import Caller, Json, Tool
+from tendril_bot.slack import blocks
+from tendril_bot.slack.bot import Bot
+from tendril_bot.slack.interaction import Interaction, handled_after_ack
+from tendril_bot.slack.views import tools as views
+
+VERBS = ("show", "history", "remove", "restore", "rollback", "share", "disable", "enable")
+MESSAGE_CODE_BLOCKS = 4
+# A view holds 100 blocks and 250 kB.
+MODAL_CODE_BLOCKS = 70
+
+
+def register(app: AsyncApp, bot: Bot) -> None:
+    app.action(re.compile("^tool:"))(handled_after_ack(bot, _clicked))
+
+
+async def _clicked(click: Interaction) -> None:
+    verb = click.action["action_id"].removeprefix("tool:")
+    caller = await click.in_private()
+    if verb == "show":
+        await open_code(click, caller, await click.services.registry.get(caller, click.value))
+    elif verb == "history":
+        await click.open(
+            blocks.modal("History", views.history(await click.services.registry.history(caller, click.value)))
+        )
+    else:
+        await manage(click, caller, verb, click.value)
+
+
+async def manage(interaction: Interaction, caller: Caller, verb: str, name: str) -> None:
+    registry = interaction.services.registry
+    match verb:
+        case "show":
+            tool = await registry.get(caller, name)
+            body = await _details(interaction, caller, tool, MESSAGE_CODE_BLOCKS)
+            await interaction.show(
+                tool.label, [*body, blocks.actions(blocks.button("View code", "tool:show", tool.name))]
+            )
+        case "history":
+            await interaction.show(f"History of {name}", views.history(await registry.history(caller, name)))
+        case "remove":
+            tool = await registry.remove(caller, name)
+            undo = blocks.actions(blocks.button("Undo", "tool:restore", tool.name))
+            await interaction.tell(f"Removed {tool.name}. `/tendril restore {tool.name}` brings it back.", undo)
+        case "restore":
+            await interaction.tell(f"Restored {(await registry.restore(caller, name)).label}.")
+        case "rollback":
+            await interaction.tell(f"Rolled back to {(await registry.rollback(caller, name)).label}.")
+        case "share":
+            await share(interaction, caller, name)
+        case "disable" | "enable":
+            tool = await registry.set_disabled(caller, name, verb == "disable")
+            await interaction.tell(f"{tool.name} is {verb}d.")
+
+
+async def share(interaction: Interaction, caller: Caller, name: str) -> None:
+    services, bot = interaction.services, interaction.bot
+    tool = await services.registry.share(caller, name)
+    if tool.status != "proposed":
+        await interaction.tell(f"Shared {tool.name}. Everyone in the workspace can now use it and read its code.")
+        return
+    await services.sessions.touch(caller)
+    approval = await services.approvals.propose(caller, tool)
+    await bot.outbox.send(await bot.cards.deliveries(interaction.workspace, approval, None))
+    await interaction.tell(f"The workspace already has a {tool.name}, so I have asked its owner to accept yours.")
+
+
+async def open_code(interaction: Interaction, caller: Caller, tool: Tool) -> None:
+    await interaction.open(blocks.modal(tool.name, await _details(interaction, caller, tool, MODAL_CODE_BLOCKS)))
+
+
+async def listing(interaction: Interaction, caller: Caller, tools: Sequence[Tool]) -> list[Json]:
+    health = await interaction.services.registry.health(caller, tools)
+    return [blocks.section(views.summary(tool, health.get(tool.id))) for tool in tools]
+
+
+async def _details(interaction: Interaction, caller: Caller, tool: Tool, code_blocks: int) -> list[Json]:
+    registry = interaction.services.registry
+    health = await registry.health(caller, [tool])
+    return views.details(tool, health.get(tool.id), await registry.source(tool), code_blocks)

@@ -1,0 +1,38 @@
+"""Stop and Retry."""
+
+from slack_bolt.async_app import AsyncApp
+
+from tendril_bot.domain import Refusal, Session
+from tendril_bot.slack import blocks
+from tendril_bot.slack.address import Address
+from tendril_bot.slack.bot import Bot
+from tendril_bot.slack.interaction import Interaction, handled_after_ack
+
+
+def register(app: AsyncApp, bot: Bot) -> None:
+    app.action("stop")(handled_after_ack(bot, _stop))
+    app.action("retry")(handled_after_ack(bot, _retry))
+    app.event("agent_session_stopped")(handled_after_ack(bot, _native_stop))
+
+
+async def _stop(click: Interaction) -> None:
+    click.bot.inbox.stop(click.session, click.person, int(click.value))
+
+
+async def _retry(click: Interaction) -> None:
+    await click.bot.inbox.retry(click.workspace.id, int(click.value), click.person)
+
+
+async def _native_stop(interaction: Interaction) -> None:
+    event, inbox, user = interaction.body["event"], interaction.bot.inbox, interaction.person.id
+    session = Session(interaction.workspace.id, event["channel"], event["thread_ts"])
+    if not inbox.is_running(session):
+        # Slack leaves the status to us, even when there is nothing left to stop.
+        address = Address(session, user, session.channel, session.thread)
+        await interaction.bot.outbox.send([address.delivery("session_status", status={"status": "active"})])
+        return
+    try:
+        inbox.stop(session, interaction.person)
+    except Refusal as refusal:
+        place = {"channel": session.channel, "thread_ts": session.thread, "user": user}
+        await interaction.workspace.client.call("chat.postEphemeral", text=blocks.fallback(str(refusal)), **place)

@@ -1,0 +1,48 @@
+"""Approval cards: what is asked, of whom, and with exactly what code or arguments."""
+
+from tendril_bot.control.approvals import shown_args
+from tendril_bot.domain import Approval, Json, Tool
+from tendril_bot.slack import blocks
+from tendril_bot.slack.markdown import escape
+from tendril_bot.slack.views.tools import permissions
+
+CODE_BLOCKS = 4
+
+
+def approval_card(approval: Approval, tool: Tool, listing: str, requester: str, decider: str) -> Json:
+    """`listing` is the code for a secret, and the diff for a change."""
+    requester, decider = escape(requester), escape(decider)
+    decide = [
+        blocks.button("Approve", "approve", approval.id, "primary"),
+        blocks.button("Deny", "deny", approval.id, "danger"),
+    ]
+    if approval.kind == "secret":
+        title = f"{tool.label} wants to use a secret"
+        about = (
+            f"{requester} asked to run it with {escape('; '.join(approval.secrets))}. {decider} or an admin decides."
+            " Approval covers this version only, for everyone who can run it."
+        )
+    elif approval.kind == "write":
+        title = f"{tool.label} is about to change something"
+        about = f"{requester}, it will run once with exactly these arguments."
+        listing = shown_args(approval.then.call.args if approval.then and approval.then.call else {})
+        decide.insert(1, blocks.button("Always allow", "always_allow", approval.id))
+    else:
+        title = f"A change to {tool.name} is proposed"
+        about = f"{requester} made v{tool.version}, and it works. Others get it once {decider} or an admin accepts."
+        decide = [
+            blocks.button("Accept", "approve", approval.id, "primary"),
+            blocks.button("Decline", "deny", approval.id),
+        ]
+    body = [
+        blocks.marked(blocks.section(f"*{title}*\n{about}")),
+        blocks.context(permissions(tool.definition)),
+        *blocks.code(listing, CODE_BLOCKS),
+        blocks.actions(*decide, blocks.button("View code", "review_code", approval.id)),
+    ]
+    return {"text": blocks.fallback(title), "blocks": body}
+
+
+def settled_card(card: list[Json], verdict: str) -> Json:
+    kept = [each for each in card if each["type"] != "actions"]
+    return {"text": blocks.fallback(verdict), "blocks": [*kept, blocks.context(f"*{escape(verdict)}*")]}

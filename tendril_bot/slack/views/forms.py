@@ -1,0 +1,153 @@
+"""Forms: a tool's arguments built from its `parameters`, a schedule, and a secret. Each is read back here too."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from tendril_bot.domain import Json, Refusal, Tool
+from tendril_bot.registry import parse_args
+from tendril_bot.slack import blocks
+from tendril_bot.slack.markdown import escape
+from tendril_bot.wording import compact, one_line
+
+MAX_FIELDS = 50
+MAX_OPTIONS = 100
+WHOLE = "args"
+_REPEATS = {"Every day": "*", "Weekdays": "1-5", "Mondays": "1", "Every hour": "hourly"}
+_STRAIGHT_QUOTES = str.maketrans({"“": '"', "”": '"', "„": '"', "\N{NO-BREAK SPACE}": " "})
+
+
+class FieldError(Refusal):
+    """Shown beside one field of a form."""
+
+    def __init__(self, block_id: str, text: str) -> None:
+        super().__init__(text)
+        self.block_id = block_id
+
+
+def typed_json(text: str) -> Any:
+    """JSON as a keyboard with smart quotes types it. Curly quotes inside valid JSON are kept."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        try:
+            return json.loads(text.translate(_STRAIGHT_QUOTES))
+        except ValueError as error:
+            raise Refusal(f'That is not valid JSON ({error}). Write it like {{"name": "value"}}.') from None
+
+
+def entered(view: Json) -> Json:
+    """Each field's text, chosen value or list of ticked values, by block id."""
+
+    def value(state: Json) -> Any:
+        if "selected_options" in state:
+            return [each["value"] for each in state["selected_options"]]
+        return (state.get("selected_option") or state).get("value") or state.get("selected_time")
+
+    return {block_id: value(*states.values()) for block_id, states in view["state"]["values"].items()}
+
+
+@dataclass(frozen=True)
+class _Argument:
+    block_id: str
+    name: str
+    schema: Json
+    required: bool
+
+    @property
+    def choices(self) -> list[Any]:
+        listed = [True, False] if self.schema.get("type") == "boolean" else self.schema.get("enum") or []
+        return listed if len(listed) <= MAX_OPTIONS else []
+
+    def shown(self, value: Any) -> str:
+        return value if self.schema.get("type") == "string" and isinstance(value, str) else compact(value)
+
+    def field(self, args: Json) -> Json:
+        hint = str(self.schema.get("description") or "")
+        if self.choices:
+            options = [blocks.option(self.shown(each), str(index)) for index, each in enumerate(self.choices)]
+            chosen = options[self.choices.index(args[self.name])] if args.get(self.name, ...) in self.choices else None
+            element = blocks.choice(options, chosen)
+        else:
+            text = self.shown(args[self.name]) if self.name in args else ""
+            element = blocks.text_input(text, multiline="\n" in text or self.schema.get("type") in ("array", "object"))
+        return blocks.field(self.block_id, self.name, element, hint, optional=not self.required)
+
+    def read(self, text: str) -> Any:
+        if self.choices:
+            return self.choices[int(text)]
+        try:
+            return text if self.schema.get("type") == "string" else typed_json(text)
+        except Refusal as refusal:
+            is_number = self.schema.get("type") in ("number", "integer")
+            raise FieldError(self.block_id, "Enter a number, such as 12.5." if is_number else str(refusal)) from None
+
+
+def _arguments(tool: Tool, args: Json) -> list[_Argument]:
+    """Those that get a field. One too long for a field keeps its earlier value."""
+    parameters = tool.definition.parameters or {}
+    properties, required = parameters.get("properties") or {}, parameters.get("required") or []
+    found = [
+        _Argument(f"arg{index}", name, schema if isinstance(schema, dict) else {}, name in required)
+        for index, (name, schema) in enumerate(properties.items())
+    ]
+    return [each for each in found if len(each.shown(args.get(each.name, ""))) <= blocks.TEXT_CHARS][:MAX_FIELDS]
+
+
+def run_form(tool: Tool, args: Json, metadata: str) -> Json:
+    fields = [each.field(args) for each in _arguments(tool, args)]
+    if not fields:
+        text = compact(args) if len(compact(args)) <= blocks.TEXT_CHARS else ""
+        hint = "JSON. Leave it empty to use the same as before."
+        fields = [blocks.field(WHOLE, "Arguments", blocks.text_input(text, multiline=True), hint, optional=True)]
+    about = blocks.section(f"*{tool.label}*\n{escape(one_line(tool.definition.capability, 300))}")
+    return blocks.modal("Run again", [about, *fields], "run_form", "Run", metadata)
+
+
+def read_run_form(tool: Tool, earlier: Json, values: Json) -> Json:
+    if values.get(WHOLE):
+        return parse_args(typed_json(values[WHOLE]))
+    args = dict(earlier)
+    for each in _arguments(tool, earlier):
+        if values.get(each.block_id):
+            args[each.name] = each.read(values[each.block_id])
+        else:
+            args.pop(each.name, None)
+    return args
+
+
+def schedule_form(name: str, args: Json, timezone: str, metadata: str) -> Json:
+    repeats = [blocks.option(label, days) for label, days in _REPEATS.items()]
+    broadcast = blocks.choice([blocks.option("Also show each result in the channel", "yes")], kind="checkboxes")
+    body = [
+        blocks.section(
+            f"Runs *{name}* and posts in this thread, with no model. It stays silent if nothing is printed."
+        ),
+        *blocks.code(compact(args), 1),
+        blocks.field("repeat", "Repeat", blocks.choice(repeats, repeats[0])),
+        blocks.field("time", "At", {"type": "timepicker", "initial_time": "09:00"}, f"In {timezone}."),
+        blocks.field("cron", "Or a cron expression", blocks.text_input(), "Such as */30 9-17 * * 1-5", optional=True),
+        blocks.field("broadcast", "Where", broadcast, optional=True),
+    ]
+    return blocks.modal("Schedule", body, "schedule_form", "Schedule", metadata)
+
+
+def read_cron(values: Json) -> str:
+    hour, minute = map(int, values["time"].split(":"))
+    chosen = f"{minute} * * * *" if values["repeat"] == "hourly" else f"{minute} {hour} * * {values['repeat']}"
+    return (values.get("cron") or "").strip() or chosen
+
+
+def secret_form(existing: list[str], is_admin: bool, shared_first: bool, name: str = "", hosts: str = "") -> Json:
+    scopes = [blocks.option("Only my DMs", "mine"), *([blocks.option("The whole workspace", "shared")] * is_admin)]
+    in_query = blocks.choice([blocks.option("It may be sent in a URL's query", "yes")], kind="checkboxes")
+    body = [
+        blocks.section("Tools can use a secret, and never read it. It goes only to the hosts that you name."),
+        *([blocks.context(f"Already set: {escape('; '.join(existing))}")] if existing else []),
+        blocks.field("name", "Name", blocks.text_input(name), "Such as GITHUB_TOKEN. An existing one is replaced."),
+        blocks.field("value", "Value", blocks.text_input()),
+        blocks.field("hosts", "Hosts", blocks.text_input(hosts), "Such as api.github.com. Check these with care."),
+        blocks.field("scope", "Serves", blocks.choice(scopes, scopes[-1 if shared_first else 0], "radio_buttons")),
+        blocks.field("in_query", "Options", in_query, optional=True),
+    ]
+    return blocks.modal("Add a secret", body, "secret_form", "Save")
