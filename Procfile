@@ -1,0 +1,1 @@
+worker: tendril serve
