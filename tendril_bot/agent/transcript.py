@@ -1,0 +1,50 @@
+"""A stored history read back for a person: what was asked, called and answered, without the host's briefing."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tendril_bot.agent import specs
+from tendril_bot.domain import Act, Json, Observe, StepKind, Think
+from tendril_bot.wording import compact, one_line
+
+DETAIL_CHARS = 250
+_MESSAGE = re.compile(r"^<message>\n(.*)\n</message>\Z", re.DOTALL | re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Asked:
+    text: str
+
+
+def transcript(stored: str) -> Iterator[Asked | Think | Act | Observe]:
+    """Turns that were summarised to fit the model's context are no longer there."""
+    titles: dict[str, str] = {}
+    for message in json.loads(stored)["data"]["messages"]:
+        for block in message["content"]:
+            if "toolUse" in block:
+                act = _act(block["toolUse"])
+                titles[act.step] = act.title
+                yield act
+            elif result := block.get("toolResult"):
+                text = one_line(" ".join(part.get("text", "") for part in result["content"]), DETAIL_CHARS)
+                yield Observe(result["toolUseId"], result["status"] == "success", titles[result["toolUseId"]], text)
+            elif message["role"] == "assistant" and "text" in block:
+                yield Think(block["text"])
+            elif asked := _MESSAGE.search(block.get("text", "")):
+                yield Asked(asked[1])
+
+
+def _act(call: Json) -> Act:
+    given = call["input"] if isinstance(call["input"], dict) else {}
+    kind: StepKind
+    if call["name"] == specs.EXECUTE["name"]:
+        kind, title = "run", f"Ran {given.get('name', 'a tool')}"
+    elif call["name"] == specs.REGISTER["name"]:
+        definition = given.get("definition")
+        kind, title = "build", f"Built {definition.get('name') if isinstance(definition, dict) else 'a tool'}"
+    else:
+        kind, title = ("read", f"Read {given['name']}") if given.get("name") else ("search", "Searched the registry")
+    detail = compact(given["args"]) if given.get("args") else ""
+    return Act(call["toolUseId"], kind, one_line(title, DETAIL_CHARS), one_line(detail, DETAIL_CHARS))

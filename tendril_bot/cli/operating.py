@@ -1,0 +1,120 @@
+"""The commands that set Tendril up and look after it."""
+
+import sys
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tendril_bot.cli.context import AsJson, Workspace, operate, start
+from tendril_bot.domain import LOCAL_WORKSPACE, Json, Refusal
+from tendril_bot.screen import remark, say, say_json, say_table
+from tendril_bot.wording import count
+
+app = typer.Typer()
+
+
+@app.command()
+def setup() -> None:
+    """Create the Slack app, choose a model, check both and write .env."""
+    from tendril_bot.cli import wizard
+
+    start()
+    if not sys.stdin.isatty():
+        raise Refusal(f"There is no terminal to ask in. {wizard.steps()}")
+    wizard.set_up()
+    say("Start the bot with `tendril`, or try the agent here with `tendril chat`.")
+
+
+@app.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Check Slack, the model, the sandbox, search and the data folder."""
+    import asyncio
+
+    from tendril_bot.doctor import Finding, examine
+
+    def show(finding: Finding) -> None:
+        if not as_json:
+            say(f"{finding.status:<8}{finding.check}: {finding.detail}")
+
+    findings = asyncio.run(examine(start(), show))
+    if as_json:
+        say_json([asdict(each) for each in findings])
+    raise typer.Exit(any(each.status == "failed" for each in findings))
+
+
+@app.command()
+def manifest(
+    agent_view: Annotated[bool, typer.Option("--agent-view", help="Declare the app an agent in Slack.")] = False,
+    url: Annotated[str | None, typer.Option("--url", metavar="URL", help="The public address, for HTTP mode.")] = None,
+) -> None:
+    """Print the Slack app's manifest."""
+    from tendril_bot.slack.manifest import manifest_yaml
+
+    if url is not None and not url.startswith("https://"):
+        raise Refusal("Slack delivers only over HTTPS. Give --url an address such as https://tendril.example.com.")
+    say(manifest_yaml(agent_view, url).rstrip())
+
+
+@app.command()
+def audit(
+    actor: Annotated[str | None, typer.Option(metavar="ID", help="A Slack user id, or operator.")] = None,
+    action: Annotated[str | None, typer.Option(metavar="WORD", help="Such as built, ran or approved.")] = None,
+    subject: Annotated[str | None, typer.Option("--subject", "--tool", metavar="NAME", help="Tool or secret.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="ISO 8601; local time unless it says.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    workspace: Workspace = LOCAL_WORKSPACE,
+) -> None:
+    """Show who built, changed, approved, ran or removed what."""
+    moment = _moment(since) if since else 0
+    entries = operate(
+        workspace,
+        lambda services, _: services.audit.entries(
+            workspace, actor=actor, action=action, subject=subject, since=moment
+        ),
+    )
+    if as_json:
+        for entry in entries:
+            say_json(entry)
+    elif entries:
+        say_table(("When", "Who", "Did", "What", "Outcome", "Hosts", "Secrets"), map(_audit_row, entries))
+    else:
+        remark(f"No entry matches in the workspace {workspace}.")
+
+
+@app.command()
+def backup(file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A new .tar.gz file.")] = None) -> None:
+    """Save every workspace to one archive, even while the bot runs."""
+    from tendril_bot.backup import back_up
+
+    report = back_up(start(), file or Path())
+    for path in report.unreadable:
+        remark(f"Left out {path}, which cannot be read.")
+    say(f"Saved the database and {count(report.files, 'file')} to {report.archive}.")
+    if report.has_key:
+        say("It holds the key to the stored secrets, so keep it as you would keep them.")
+
+
+@app.command()
+def restore(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+    """Put a backup in the data folder's place, and keep what was there."""
+    from tendril_bot.backup import restore_from
+
+    settings = start()
+    kept = restore_from(settings, file)
+    say(f"Restored {file} to {settings.data_dir}." + (f" What was there is now in {kept}." if kept else ""))
+
+
+def _moment(text: str) -> float:
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        raise Refusal(f"{text!r} is not a time. Write it as 2026-04-11 or 2026-04-11T09:30.") from None
+
+
+def _audit_row(entry: Json) -> tuple[str, ...]:
+    what = f"{entry['subject']} v{entry['version']}" if entry["version"] else entry["subject"]
+    lists = (", ".join(entry[field]) for field in ("hosts", "secrets"))
+    return (entry["at"], entry["actor"], entry["action"], what, entry["outcome"], *lists)

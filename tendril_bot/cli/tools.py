@@ -1,0 +1,165 @@
+"""`tendril tools`: the operator's commands on the registry."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tendril_bot.cli import tool_views
+from tendril_bot.cli.context import AsJson, Audience, Workspace, operate
+from tendril_bot.domain import EVERYONE, LOCAL_WORKSPACE, Caller, Refusal
+from tendril_bot.screen import remark, say, say_verbatim
+from tendril_bot.wording import count
+
+if TYPE_CHECKING:
+    from tendril_bot.services import Services
+
+app = typer.Typer(help="List, run and manage stored tools.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+Directory = Annotated[Path, typer.Argument(metavar="DIR")]
+
+
+@app.command("list")
+def list_(as_json: AsJson = False, workspace: Workspace = LOCAL_WORKSPACE) -> None:
+    """List every tool, with its use and health."""
+
+    async def work(services: "Services", caller: Caller) -> None:
+        tools, _ = await services.registry.page(caller, 0, sys.maxsize)
+        tool_views.listing(tools, await services.registry.health(caller, tools), as_json)
+        if not tools and not as_json:
+            tool_views.no_tools(workspace, services.settings)
+
+    operate(workspace, work)
+
+
+@app.command()
+def show(
+    name: Name, as_json: AsJson = False, audience: Audience = EVERYONE, workspace: Workspace = LOCAL_WORKSPACE
+) -> None:
+    """Show a tool's definition, health and source."""
+
+    async def work(services: "Services", caller: Caller) -> None:
+        tool = await services.registry.get(caller, name)
+        health = await services.registry.health(caller, [tool])
+        tool_views.details(tool, health[tool.id], await services.registry.source(tool), as_json)
+
+    operate(workspace, work, audience)
+
+
+@app.command()
+def history(
+    name: Name, as_json: AsJson = False, audience: Audience = EVERYONE, workspace: Workspace = LOCAL_WORKSPACE
+) -> None:
+    """List a tool's versions, newest first."""
+    versions = operate(workspace, lambda services, caller: services.registry.history(caller, name), audience)
+    tool_views.history(versions, as_json)
+
+
+@app.command()
+def search(
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="`-` reads one query a line from stdin.")],
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many matches at most.")] = None,
+    as_json: AsJson = False,
+    workspace: Workspace = LOCAL_WORKSPACE,
+) -> None:
+    """Find the tools that best fit a request."""
+    is_batch = query == "-"
+
+    async def work(services: "Services", caller: Caller) -> None:
+        await services.registry.search_ready()
+        for each in (line.decode(errors="replace") for line in sys.stdin.buffer) if is_batch else [query]:
+            tool_views.matches(await services.registry.search(caller, each.strip(), limit), as_json, is_batch)
+
+    operate(workspace, work)
+
+
+@app.command()
+def run(
+    name: Name,
+    args: Annotated[str, typer.Argument(metavar="[JSON]", help="The arguments, as an object.")] = "{}",
+    audience: Audience = EVERYONE,
+    workspace: Workspace = LOCAL_WORKSPACE,
+) -> None:
+    """Run a tool, with no model and no approval, and print its output."""
+    from tendril_bot.control.vault import MissingSecrets
+    from tendril_bot.registry import parse_args
+
+    given = parse_args(args)
+
+    async def work(services: "Services", caller: Caller) -> None:
+        tool = await services.registry.get(caller, name)
+        await services.sessions.touch(caller)
+        result = await services.runner.run(caller, tool, given, cause=None)
+        say_verbatim(result.output)
+        if not result.ok:
+            raise Refusal(f"{tool.label} failed: {result.error}")
+        if sys.stderr.isatty():
+            for path in result.files:
+                remark(f"File: {services.settings.session_dir(caller.session) / path}")
+
+    try:
+        operate(workspace, work, audience)
+    except MissingSecrets as missing:
+        from tendril_bot.local.notices import how_to_set
+
+        raise Refusal(" ".join([str(missing), *how_to_set(missing.wanted, workspace)])) from None
+
+
+@app.command()
+def remove(name: Name, audience: Audience = EVERYONE, workspace: Workspace = LOCAL_WORKSPACE) -> None:
+    """Remove a tool. Its versions are kept."""
+    tool = operate(workspace, lambda services, caller: services.registry.remove(caller, name), audience)
+    say(f"Removed {tool.name}. `tendril tools restore` brings it back.")
+
+
+@app.command()
+def restore(name: Name, audience: Audience = EVERYONE, workspace: Workspace = LOCAL_WORKSPACE) -> None:
+    """Bring back a removed tool."""
+    tool = operate(workspace, lambda services, caller: services.registry.restore(caller, name), audience)
+    say(f"Restored {tool.label}.")
+
+
+@app.command()
+def rollback(name: Name, audience: Audience = EVERYONE, workspace: Workspace = LOCAL_WORKSPACE) -> None:
+    """Go back to the version that the current one replaced."""
+    tool = operate(workspace, lambda services, caller: services.registry.rollback(caller, name), audience)
+    say(f"{tool.label} is current again.")
+
+
+@app.command()
+def share(name: Name, audience: Audience = EVERYONE, workspace: Workspace = LOCAL_WORKSPACE) -> None:
+    """Publish a private tool to its workspace."""
+    tool = operate(workspace, lambda services, caller: services.registry.share(caller, name), audience)
+    say(f"Shared {tool.label} with the workspace.")
+
+
+@app.command()
+def disable(name: Name, audience: Audience = EVERYONE, workspace: Workspace = LOCAL_WORKSPACE) -> None:
+    """Stop a tool from running, at once."""
+    tool = operate(workspace, lambda services, caller: services.registry.set_disabled(caller, name, True), audience)
+    say(f"Disabled {tool.name}.")
+
+
+@app.command()
+def enable(name: Name, audience: Audience = EVERYONE, workspace: Workspace = LOCAL_WORKSPACE) -> None:
+    """Let a disabled tool run again."""
+    tool = operate(workspace, lambda services, caller: services.registry.set_disabled(caller, name, False), audience)
+    say(f"Enabled {tool.name}.")
+
+
+@app.command("import")
+def import_(folder: Directory, workspace: Workspace = LOCAL_WORKSPACE) -> None:
+    """Take in a folder in the exchange format. No tool is run."""
+    report = operate(workspace, lambda services, caller: services.registry.import_folder(caller, folder))
+    say(f"Imported {count(report.added, 'tool')}; {report.unchanged:,} unchanged, {len(report.problems):,} skipped.")
+    if report.problems:
+        raise Refusal("\n".join(report.problems))
+
+
+@app.command()
+def export(folder: Directory, workspace: Workspace = LOCAL_WORKSPACE) -> None:
+    """Write every tool's current version to a folder in the exchange format."""
+    exported = operate(workspace, lambda services, caller: services.registry.export_folder(caller, folder))
+    say(f"Exported {count(exported, 'tool')} to {folder}.")

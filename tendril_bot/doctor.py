@@ -1,0 +1,118 @@
+"""The checks of `tendril doctor`. Each one uses the real thing, and one failure does not hide the next."""
+
+import asyncio
+import shutil
+import tempfile
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tendril_bot import faults
+from tendril_bot.agent.check import check_model
+from tendril_bot.control.cipher import Cipher
+from tendril_bot.domain import Refusal
+from tendril_bot.registry import Registry
+from tendril_bot.sandbox import Job, Sandbox
+from tendril_bot.sandbox.wall import Wall
+from tendril_bot.settings import MB, Settings
+from tendril_bot.slack.checks import check_app_token, check_bot_token, require_settings
+from tendril_bot.store.audit import Audit
+from tendril_bot.store.backup import require_sound
+from tendril_bot.store.database import FILE_NAME, open_database
+from tendril_bot.wording import one_line
+
+SEARCH_MODEL_SECONDS = 120
+
+Check = Callable[[Settings], Awaitable[str]]
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+class Shortfall(Refusal):
+    """Tendril works without this, but less well."""
+
+
+async def examine(settings: Settings, show: Callable[[Finding], None]) -> list[Finding]:
+    checks: dict[str, Check | None] = {
+        "Slack settings": _slack_settings,
+        "Bot token and scopes": check_bot_token if settings.slack_bot_token else None,
+        "App token": check_app_token if settings.slack_app_token else None,
+        "Model": check_model,
+        "Data folder": _data_folder,
+        "Deno": _deno,
+        "Wall": _wall,
+        "Search model": _search_model,
+    }
+    findings = []
+    for name, check in checks.items():
+        if check:
+            findings.append(await _finding(name, check, settings))
+            show(findings[-1])
+    return findings
+
+
+async def _finding(name: str, check: Check, settings: Settings) -> Finding:
+    try:
+        return Finding(name, "ok", await check(settings))
+    except OSError as error:
+        return Finding(name, "failed", f"{error}. Point TENDRIL_DATA_DIR at a folder that this user can write to.")
+    except Exception as error:
+        return Finding(name, "warning" if isinstance(error, Shortfall) else "failed", faults.explain(error))
+
+
+async def _slack_settings(settings: Settings) -> str:
+    return f"Complete for {require_settings(settings)}."
+
+
+async def _data_folder(settings: Settings) -> str:
+    async with open_database(settings.data_dir):
+        await asyncio.to_thread(require_sound, settings.data_dir / FILE_NAME)
+    tempfile.TemporaryFile(dir=settings.data_dir).close()
+    if settings.secret_key:
+        Cipher(settings).encrypt("a test of the key")
+    free_mb = shutil.disk_usage(settings.data_dir).free // MB
+    if free_mb < settings.thread_folder_mb:
+        raise Shortfall(f"{settings.data_dir} has {free_mb:,} MB free, less than one thread may use. Make room.")
+    return f"{settings.data_dir} is writable, with a sound database and {free_mb:,} MB free."
+
+
+async def _deno(settings: Settings) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        async with Sandbox(settings) as sandbox:
+            result = await sandbox.run(Job("console.log(Deno.version.deno)", {}, Path(folder).resolve(), hosts=()))
+    if not result.ok:
+        raise Refusal(
+            f"A one-line script failed: {one_line(result.error, 300)} Check the data folder and the TENDRIL_TOOL_"
+            " limits, or reinstall Deno with `pip install --force-reinstall deno`."
+        )
+    return f"Version {result.output.strip()} ran a script in the sandbox."
+
+
+async def _wall(settings: Settings) -> str:
+    wall = Wall.probe()
+    if not wall.is_whole:
+        fault = Refusal if settings.require_wall else Shortfall
+        raise fault(f"{wall}. For the whole wall, run on Linux 5.13 or later with Landlock and seccomp enabled.")
+    return f"{wall}."
+
+
+async def _search_model(settings: Settings) -> str:
+    name = settings.embedding_model
+    if name.lower() == "none":
+        return "Switched off, so full-text search serves alone."
+    async with open_database(settings.data_dir) as db, Registry(db, settings, Audit(db)) as registry:
+        try:
+            is_ready = await asyncio.wait_for(registry.search_ready(), SEARCH_MODEL_SECONDS)
+        except TimeoutError:
+            is_ready = False
+    if not is_ready:
+        raise Shortfall(
+            f"{name} did not load, so full-text search serves alone. Check the network and TENDRIL_EMBEDDING_MODEL."
+        )
+    return f"{name} is loaded."

@@ -1,0 +1,70 @@
+"""One session of the operator's: a prompt, the approvals that it needs, and the turns that follow them."""
+
+import asyncio
+import uuid
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, Protocol
+from zoneinfo import ZoneInfoNotFoundError
+
+from tzlocal import get_localzone_name
+
+from tendril_bot.agent.dialogue import Mind
+from tendril_bot.agent.turn import Turn
+from tendril_bot.domain import OPERATOR, Approval, Attachment, Caller, Done, Event, Message, Outcome, Request, Session
+from tendril_bot.local.notices import Question, question_for
+from tendril_bot.services import Services
+
+Answer = Literal["yes", "always", "no"]
+
+
+class Listener(Protocol):
+    def emit(self, event: Event) -> None: ...
+
+    async def ask(self, question: Question) -> Answer | None:
+        """None if nobody could be asked, or nobody answered."""
+
+
+class Conversation:
+    def __init__(self, services: Services, mind: Mind, session: Session) -> None:
+        self._services = services
+        self._mind = mind
+        self.caller = Caller(session, replace(OPERATOR, timezone=_local_timezone()))
+        self.folder = services.settings.session_dir(session)
+
+    async def take(
+        self,
+        text: str,
+        listener: Listener,
+        stop: asyncio.Event,
+        context: str = "",
+        attachments: tuple[Attachment, ...] = (),
+    ) -> Outcome:
+        """Emits every event, each turn's `Done` included. "waiting" means that an approval was not given."""
+        request = Request(self.caller, text, context, attachments)
+        pending = [Message(self.caller.session, uuid.uuid4().hex, self.caller.person.id, text)]
+        while pending and not stop.is_set():
+            done = await Turn(self._mind, self._services, pending.pop(0), request, listener.emit).take(stop)
+            listener.emit(done)
+            for approval in done.approvals:
+                pending += await self._decide(approval, listener, stop)
+            request = Request(self.caller, text)
+        return "stopped" if stop.is_set() else done.outcome
+
+    def files_of(self, done: Done) -> list[Path]:
+        return list(dict.fromkeys(self.folder / path for run in done.runs for path in run.files))
+
+    async def _decide(self, approval: Approval, listener: Listener, stop: asyncio.Event) -> list[Message]:
+        answer = None if stop.is_set() else await listener.ask(await question_for(approval, self._services.registry))
+        if answer is None and approval.kind == "change":
+            return []  # The tool's owner can still decide.
+        approve = answer in ("yes", "always") and not stop.is_set()
+        message = await self._services.approvals.decide(self.caller, approval.id, approve, answer == "always")
+        return [message] if message else []
+
+
+def _local_timezone() -> str:
+    try:
+        return get_localzone_name() or "UTC"
+    except (ZoneInfoNotFoundError, ValueError):
+        return "UTC"

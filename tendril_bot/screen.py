@@ -1,0 +1,49 @@
+"""Printing to a terminal. Text from a tool or the model is only ever text: no markup, no control codes."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+# Control codes but tab and newline, lone surrogates, and the marks that reorder what a person reads.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+
+
+def harmless(text: str) -> str:
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def say(text: str = "") -> None:
+    print(harmless(text), flush=True)
+
+
+def remark(text: str) -> None:
+    """For the person, and kept out of a pipe."""
+    print(harmless(text), file=sys.stderr, flush=True)
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def say_verbatim(text: str) -> None:
+    """A pipe or a file gets the exact bytes."""
+    shown = harmless(text) if sys.stdout.isatty() else text
+    sys.stdout.buffer.write(shown.encode(errors="replace"))
+    sys.stdout.buffer.flush()
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """In a pipe, each row stays on one line."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(each, overflow="fold") for each in headings), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(harmless(" ".join(str(cell).split()))) for cell in row))
+    if sys.stdout.isatty():
+        Console().print(table)
+        return
+    for line in Console(width=sys.maxsize).render_lines(table, pad=False):
+        print("".join(segment.text for segment in line).rstrip())
