@@ -1,0 +1,1 @@
+"""Tasks with checkable answers, put twice to a real model."""

@@ -1,0 +1,41 @@
+"""What a task draws from its seed: a question in two wordings, its answer, and the pages that it needs served."""
+
+import string
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from random import Random
+
+from aiohttp import web
+
+Page = Callable[[web.Request], web.Response]
+
+
+@dataclass(frozen=True)
+class Problem:
+    # In both wordings, {url} stands for the address that `pages` are served under.
+    first: str
+    again: str
+    answer: str
+    pages: Mapping[str, Page] = field(default_factory=dict)
+    needs_tool: bool = True
+
+
+Task = Callable[[Random], Problem]
+
+
+def codes(rng: Random, number: int) -> list[str]:
+    """Distinct ids, such as KX-4821."""
+    prefix = "".join(rng.choices(string.ascii_uppercase, k=2))
+    return [f"{prefix}-{each}" for each in rng.sample(range(1000, 10_000), number)]
+
+
+def money(cents: int) -> str:
+    return f"{cents // 100}.{cents % 100:02}"
+
+
+def json_page(value: object) -> Page:
+    return lambda _: web.json_response(value)
+
+
+def text_page(text: str, content_type: str) -> Page:
+    return lambda _: web.Response(text=text, content_type=content_type)
