@@ -1,0 +1,38 @@
+"""Answers go first."""
+
+import asyncio
+
+from tendril_bot.slack.limiter import Limiter
+from tests.standins import say
+
+
+async def test_optional_calls_give_way_while_essential_ones_still_pass():
+    limiter = Limiter()
+    allowed = 0
+    while limiter.has_room("chat.update"):
+        await limiter.admit("chat.update")
+        allowed += 1
+    assert 0 < allowed < 50
+    await limiter.admit("chat.update")
+    assert limiter.has_room("users.info")
+
+
+async def test_a_429_holds_back_one_method_in_one_channel():
+    limiter = Limiter()
+    limiter.refused("chat.postMessage", "C1", 3600)
+    held = asyncio.create_task(limiter.admit("chat.postMessage", "C1"))
+    await limiter.admit("chat.postMessage", "C2")
+    await limiter.admit("chat.update", "C1")
+    await asyncio.sleep(0.05)
+    assert not held.done()
+    assert not limiter.has_room("chat.postMessage", "C2")
+    held.cancel()
+
+
+async def test_a_burst_at_slacks_real_limits_is_all_answered_and_no_answer_is_refused(bot, slack, model):
+    slack.rate_scale = 1
+    model.respond = lambda _: say("Hello.", delay=0.5)
+    users = [slack.add_user(f"User {number}") for number in range(60)]
+    sent = [(slack.dm(user), await slack.say(user, slack.dm(user), "hi", wait=False)) for user in users]
+    await slack.until(lambda: all(bot.answers(*place) for place in sent), timeout=60)
+    assert [each for each in slack.calls_to("chat.postMessage") if each.error] == []
