@@ -1,6 +1,7 @@
 """Who a Slack user is, whether they may use the bot, and whether a channel is private."""
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -10,6 +11,7 @@ from tendril_bot.settings import Settings
 from tendril_bot.slack.client import SlackClient, SlackFailure, SlackRefused
 
 FRESH_SECONDS = 300
+ROSTER_PAGES, ROSTER_PAGE_SIZE = 10, 500
 
 
 class Directory:
@@ -20,6 +22,8 @@ class Directory:
         self._enterprise = enterprise
         self._users: dict[str, tuple[float, Json]] = {}
         self._lookups: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._roster_lock = asyncio.Lock()
+        self._roster_read_at = -math.inf
         self._channels: dict[str, tuple[float, str]] = {}
 
     async def admit(self, user: str) -> Person:
@@ -73,12 +77,29 @@ class Directory:
 
     async def _profile(self, user: str) -> Json:
         async with self._lookups[user]:
+            if user not in self._users and not self._client.limiter.has_room("users.info"):
+                await self._read_roster()
             if user not in self._users:
                 self._users[user] = time.monotonic(), (await self._client.insist("users.info", user=user))["user"]
             elif time.monotonic() - self._users[user][0] > FRESH_SECONDS:
                 with suppress(SlackFailure):
                     self._users[user] = time.monotonic(), (await self._client.optional("users.info", user=user))["user"]
         return self._users[user][1]
+
+    async def _read_roster(self) -> None:
+        """Slack allows 100 look-ups a minute, so in a rush one call for everybody keeps answers from waiting."""
+        async with self._roster_lock:
+            if time.monotonic() - self._roster_read_at < FRESH_SECONDS:
+                return
+            self._roster_read_at, cursor = time.monotonic(), None
+            with suppress(SlackFailure):
+                for _ in range(ROSTER_PAGES):
+                    page = await self._client.optional(
+                        "users.list", limit=ROSTER_PAGE_SIZE, cursor=cursor, team_id=self._team
+                    )
+                    self._users |= {each["id"]: (time.monotonic(), each) for each in page["members"]}
+                    if not (cursor := page.get("response_metadata", {}).get("next_cursor")):
+                        break
 
 
 def _name_in(user: Json) -> str:

@@ -11,6 +11,7 @@ PER_MINUTE = {
     POST: 300,
     "chat.startStream": 20,
     "chat.stopStream": 20,
+    "users.list": 20,
     "chat.update": 50,
     "chat.delete": 50,
     "conversations.info": 50,

@@ -32,7 +32,7 @@ async def test_a_429_holds_back_one_method_in_one_channel():
 async def test_a_burst_at_slacks_real_limits_is_all_answered_and_no_answer_is_refused(bot, slack, model):
     slack.rate_scale = 1
     model.respond = lambda _: say("Hello.", delay=0.5)
-    users = [slack.add_user(f"User {number}") for number in range(60)]
+    users = [slack.add_user(f"User {number}") for number in range(120)]
     sent = [(slack.dm(user), await slack.say(user, slack.dm(user), "hi", wait=False)) for user in users]
     await slack.until(lambda: all(bot.answers(*place) for place in sent), timeout=60)
-    assert [each for each in slack.calls_to("chat.postMessage") if each.error] == []
+    assert [each for each in slack.calls if each.error and each.method != "chat.update"] == []

@@ -9,7 +9,8 @@ from tendril_bot.slack.content import as_typed
 from tendril_bot.slack.downloads import is_slack_host
 from tests.harness import build, repeat_result
 
-LIST_FOLDER = "for (const each of Deno.readDirSync('.')) if (each.isFile) console.log(each.name, Deno.readTextFileSync(each.name));"
+LIST_FOLDER = """for (const each of Deno.readDirSync("."))
+  if (each.isFile) console.log(each.name, Deno.readTextFileSync(each.name));"""
 
 
 def png(side=8):

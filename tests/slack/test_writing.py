@@ -167,7 +167,7 @@ async def test_nobody_outside_the_thread_is_pinged(bot, slack, model, plan_block
 
 async def test_files_under_out_are_uploaded_once(bot, slack):
     slack.inject("files.completeUploadExternal", drop="after")
-    code = "Deno.mkdirSync('out', {recursive: true}); Deno.writeTextFileSync('out/r.csv', 'a,b'); Deno.writeTextFileSync('out/empty', '')"
+    code = "Deno.writeTextFileSync('out/r.csv', 'a,b'); Deno.writeTextFileSync('out/empty', '')"
     answer = await bot.ask(slack.alice, slack.general, "report", build("report", code, {}), "Here.")
     await slack.wait_for(slack.general, answer.thread_ts, "I could not attach out/empty. It is empty.")
     await bot.ask(slack.alice, slack.general, "thanks", "Welcome.", thread=answer.thread_ts)

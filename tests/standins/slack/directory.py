@@ -104,6 +104,14 @@ class Directory:
             "authed_user": {"id": user},
         }
 
+    @method("users.list", "users:read")
+    def _users_list(self, workspace, args):
+        members = [user for user in self.users.values() if user.team_id == workspace]
+        start = int(args.get("cursor") or 0)
+        end = start + min(int(args.get("limit") or 1000), self.page_limit)
+        page = [self._users_info(workspace, {"user": user})["user"] for user in members[start:end]]
+        return {"members": page, "response_metadata": {"next_cursor": str(end) if end < len(members) else ""}}
+
     @method("users.info", "users:read")
     def _users_info(self, workspace, args):
         user = self._user(workspace, args["user"])

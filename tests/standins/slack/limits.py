@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 PER_MINUTE = {
     "chat.startStream": 20,
     "chat.stopStream": 20,
+    "users.list": 20,
     "chat.update": 50,
     "chat.delete": 50,
     "conversations.replies": 50,

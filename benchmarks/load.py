@@ -1,0 +1,129 @@
+"""Many DM threads at once, end to end: `python -m benchmarks.load`.
+
+The bot is a `tendril serve` process. Both stand-ins and the load run in this one, on the same cores.
+"""
+
+import argparse
+import asyncio
+import re
+import statistics
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+import psutil
+
+from tests.harness import World, build, execute, is_answer, open_world
+from tests.standins import say
+
+MODEL_CALLS = 2
+DOUBLE = "console.log(args.n * 2)"
+
+
+@dataclass(frozen=True)
+class Burst:
+    seconds: list[float]
+    wrong_or_lost: int
+    slowest_ack: float
+    peak_mb: float
+    cpu_seconds: float
+
+
+async def prepare(world: World, model_seconds: float, embedding_model: str) -> None:
+    slack = world.slack
+    await world.spawn(embedding_model=embedding_model, log_level="info")
+    await world.ask(slack.alice, slack.general, "double 1", build("double", DOUBLE, {"n": 1}, "Doubles a number."), "2")
+    # The first answer is in by now; a search model, if there is one, may still be loading.
+    while embedding_model != "none" and not re.search("(The|load the) search model", world.log.read_text()):
+        await asyncio.sleep(0.2)
+
+    def respond(request: Any) -> Any:
+        if request.last_results:
+            return say(request.last_results[0], delay=model_seconds)
+        number = int(re.findall(r"<message>\ndouble (\d+)", request.last_user_text)[0])
+        return replace(execute("double", {"n": number}), delay=model_seconds)
+
+    world.model.respond = respond
+
+
+async def burst(world: World, users: list[Any]) -> Burst:
+    """One DM for each entry of `users`, all sent before any is awaited."""
+    slack, bot = world.slack, psutil.Process(world.process.pid)
+    first_envelope, cpu_before, started = len(slack.envelopes), sum(bot.cpu_times()[:2]), time.monotonic()
+    threads = [
+        (slack.dm(user), await slack.say(user, slack.dm(user), f"double {number}", wait=False))
+        for number, user in enumerate(users)
+    ]
+    finished: dict[int, float] = {}
+    peak = 0
+    while len(finished) < len(threads) and time.monotonic() - started < 600:
+        await asyncio.sleep(0.005 * len(threads) ** 0.5)
+        peak = max(peak, bot.memory_info().rss)
+        for number, place in enumerate(threads):
+            if number not in finished and any(map(is_answer, slack.thread(*place))):
+                finished[number] = time.monotonic() - started
+    answers = [[each.markdown for each in world.answers(*place)] for place in threads]
+    return Burst(
+        [finished.get(number, float("inf")) for number in range(len(threads))],
+        sum(given != [str(number * 2)] for number, given in enumerate(answers)),
+        max(each.latency for each in slack.envelopes[first_envelope:] if each.latency is not None),
+        peak / 2**20,
+        sum(bot.cpu_times()[:2]) - cpu_before,
+    )
+
+
+def people(world: World, count: int) -> list[Any]:
+    return [world.slack.add_user(f"User {number}") for number in range(count)]
+
+
+def report(label: str, result: Burst, model_seconds: float) -> None:
+    last, threads = max(result.seconds), len(result.seconds)
+    print(
+        f"{label}: last answer {last:.1f} s ({last / (MODEL_CALLS * model_seconds):.2f}x the model's own time),"
+        f" median {statistics.median(result.seconds):.1f} s, slowest ack {result.slowest_ack:.2f} s,"
+        f" peak {result.peak_mb:.0f} MB, bot CPU {result.cpu_seconds / threads * 1000:.0f} ms a thread,"
+        f" {result.wrong_or_lost} wrong or lost"
+    )
+
+
+async def measure(options: argparse.Namespace, users: int, flood: int = 0, **switches: Any) -> Burst:
+    with tempfile.TemporaryDirectory() as folder:
+        async with open_world(folder, **switches) as world:
+            await prepare(world, options.model_seconds, options.embedding_model)
+            return await burst(world, [world.slack.alice] * flood + people(world, users))
+
+
+async def single_turns(options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        async with open_world(folder, rate_scale=None) as world:
+            await prepare(world, 0.25, options.embedding_model)
+            turns = [(await burst(world, [user])).seconds[0] for user in people(world, 21)]
+    overhead = statistics.median(turns) - MODEL_CALLS * 0.25
+    print(f"one turn alone: {overhead * 1000:.0f} ms beyond the model's own time, tool run included (median of 21)")
+
+
+async def main(options: argparse.Namespace) -> None:
+    seconds = options.model_seconds
+    report("100 threads, Slack's limits on", await measure(options, 100), seconds)
+    if options.quick:
+        return
+    # Slack itself takes only some hundred posts a minute, which would hide how the bot scales.
+    small, large = [await measure(options, count, rate_scale=None) for count in (100, 1000)]
+    report("100 threads, limits off", small, seconds)
+    report("1,000 threads, limits off", large, seconds)
+    print(f"ten times the threads took {max(large.seconds) / max(small.seconds):.1f}x the time")
+    flooded = await measure(options, 10, flood=500, rate_scale=None)
+    print(
+        f"ten people behind one person's 500 messages: answered within {max(flooded.seconds[500:]):.1f} s;"
+        f" the flood took {max(flooded.seconds):.1f} s, {flooded.wrong_or_lost} wrong or lost"
+    )
+    await single_turns(options)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model-seconds", type=float, default=2)
+    parser.add_argument("--embedding-model", default="Xenova/all-MiniLM-L6-v2", help="or none")
+    parser.add_argument("--quick", action="store_true", help="only the first measurement")
+    asyncio.run(main(parser.parse_args()))
