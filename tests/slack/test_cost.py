@@ -1,0 +1,145 @@
+"""What a turn costs in model calls and request bytes, and what search learns from real turns."""
+
+import json
+import re
+
+import pytest
+
+from benchmarks.cost import BYTES_ALLOWED, builder, cost_of, reuse
+from benchmarks.search import write_exchange_folder
+from tendril_bot.domain import OPERATOR, Caller, Session
+from tendril_bot.services import open_services
+from tests.harness import execute, repeat_result
+from tests.standins import call
+
+
+def schema(fields, description="The value to use."):
+    properties = {f"field_{n}": {"type": "string", "description": description} for n in range(fields)}
+    return {"type": "object", "properties": properties}
+
+
+def wordy(text):
+    """The longest texts that a definition may have."""
+    longest = f"Reports on a depot. {text * 1000}"[:1000]
+    return {"capability": longest, "triggers": [longest] * 3, "suppression": [longest] * 3}
+
+
+def depots(number, **fields):
+    """All alike, so that every place in a match list is filled by a tool of this shape."""
+    common = {"capability": "Reports on a depot.", "parameters": schema(2)} | fields
+    return [{"name": f"depot_{n}"} | common for n in range(number)]
+
+
+async def start_with(world, tools, **options):
+    write_exchange_folder(world.folder / "tools", tools)
+    operator = Caller(Session(world.slack.workspace.id, "test", "1"), OPERATOR)
+    async with open_services(world.settings) as services:
+        assert (await services.registry.import_folder(operator, world.folder / "tools")).added == len(tools)
+    await world.start(**options)
+    return {tool["name"]: tool for tool in tools}
+
+
+def depot_query(number):
+    return {"query": f"report on depot_{number}", "tools": [f"depot_{number}"]}
+
+
+def matches(request):
+    return re.findall(r'^\{"name": "(\w+)"', request.last_user_text, re.MULTILINE)
+
+
+SHAPES = {
+    "many": depots(1000),
+    "schemas that just fit": depots(20, parameters=schema(14)),
+    "huge schemas": depots(20, parameters=schema(200)),
+    "long descriptions": depots(20, **wordy("Stock and staff. "), parameters=schema(6)),
+}
+NON_ASCII_SHAPES = {
+    "french": depots(20, **wordy("Détaille les entrées d'un dépôt. "), parameters=schema(6)),
+    "russian": depots(20, **wordy("Отчёт о складе. ")),
+    "japanese": depots(20, **wordy("倉庫の在庫を報告します。")),
+    "emoji": depots(20, **wordy("📦🚚")),
+    "russian schemas": depots(20, parameters=schema(5, "Отчёт о складе. " * 5)),
+}
+ESCAPED = pytest.mark.xfail(strict=True, reason="a match is bounded before JSON escapes its non-ASCII characters")
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [pytest.param(tools, id=shape) for shape, tools in SHAPES.items()]
+    + [pytest.param(tools, id=shape, marks=ESCAPED) for shape, tools in NON_ASCII_SHAPES.items()],
+)
+async def test_reuse_is_two_calls_within_the_byte_limit(world, model, stored):
+    tools = await start_with(world, stored)
+    cost = await reuse(world, tools, depot_query(7))
+    assert len(matches(model.requests[0])) == world.settings.search_results
+    assert cost.calls == 2
+    assert cost.size <= BYTES_ALLOWED
+
+
+async def test_a_build_is_two_calls_within_the_byte_limit(world, site):
+    await start_with(world, depots(200))
+    cost = await cost_of(world, "fetch the depot's page", builder(f"{site.url}/a"), "page /a")
+    assert cost.calls == 2
+    assert cost.size <= BYTES_ALLOWED
+
+
+async def test_the_tenth_short_turn_of_a_thread_is_within_the_byte_limit(world, model):
+    tools = await start_with(world, depots(20))
+    first = await reuse(world, tools, depot_query(0))
+    *_, tenth = [await reuse(world, tools, depot_query(n), first.thread) for n in range(1, 10)]
+    assert "report on depot_0" in model.requests[0].text
+    assert tenth.calls == 2
+    assert tenth.size <= BYTES_ALLOWED
+
+
+async def test_the_benchmark_pays_for_a_search_when_the_first_one_misses(world):
+    tools = await start_with(world, [*depots(20), {"name": "tides", "capability": "Gives the hour of high water."}])
+    assert (await reuse(world, tools, {"query": "can we sail from the depot?", "tools": ["tides"]})).calls == 3
+
+
+async def test_a_schema_too_large_for_a_match_can_be_read_by_name(world, slack, model):
+    await start_with(world, depots(1, parameters=schema(200)))
+    await world.ask(slack.alice, slack.general, "depot", call("searchCapabilities", {"name": "depot_0"}), "Read.")
+    assert matches(model.requests[0]) == ["depot_0"]
+    assert "field_199" not in model.requests[0].text
+    assert json.dumps(schema(200)) in model.requests[1].last_results[0]
+
+
+@pytest.mark.parametrize(("stored", "ending"), [(8, "Reports on a depot."), (30, "22 more. Search with a query.")])
+async def test_a_listing_is_capped_and_says_how_many_more(world, slack, model, stored, ending):
+    await start_with(world, depots(stored), list_limit=8)
+    await world.ask(slack.alice, slack.general, "what can you do?", call("searchCapabilities"), "A lot.")
+    [listing] = model.requests[-1].last_results
+    assert len(re.findall(r"^depot_\d+:", listing, re.MULTILINE)) == 8
+    assert listing.endswith(ending)
+
+
+async def found_for(world, user, channel):
+    await world.ask(user, channel, "any news of the zeppelin?", "No.")
+    return matches(world.model.requests[-1])
+
+
+async def test_a_request_that_one_tool_served_helps_a_later_search(world, slack):
+    await start_with(world, depots(20))
+    assert await found_for(world, slack.bob, slack.random) == []
+    await world.ask(slack.alice, slack.general, "where is the zeppelin moored?", execute("depot_7"), repeat_result)
+    assert await found_for(world, slack.bob, slack.random) == ["depot_7"]
+
+
+@pytest.mark.parametrize(
+    "runs", [execute("depot_7") + execute("depot_8"), execute("depot_7", {"field_0": 1})], ids=["two tools", "refused"]
+)
+async def test_other_requests_teach_nothing(world, slack, runs):
+    await start_with(world, depots(20))
+    await world.ask(slack.alice, slack.general, "where is the zeppelin moored?", runs, repeat_result)
+    assert await found_for(world, slack.bob, slack.random) == []
+
+
+async def test_a_request_in_a_dm_shapes_only_that_dm(world, slack):
+    await start_with(world, depots(20))
+    private = slack.dm(slack.alice)
+    await world.ask(slack.alice, private, "where is the zeppelin moored?", execute("depot_7"), repeat_result)
+    assert await found_for(world, slack.alice, private) == ["depot_7"]
+    for user, channel in ((slack.bob, slack.dm(slack.bob)), (slack.bob, slack.general), (slack.alice, slack.general)):
+        assert await found_for(world, user, channel) == []
+        assert "moored" not in world.model.requests[-1].text
