@@ -76,7 +76,9 @@ class Exchange(Lifecycle):
         return not (same and self._sources.is_intact(stored))
 
     async def _import_batch(self, caller: Caller, tools: list[PortableTool]) -> None:
-        written = await asyncio.to_thread(lambda: [self._sources.write(caller.workspace, each) for each in tools])
+        # Syncing each file would take half of the time, and importing again mends one that a power cut lost.
+        writing = (self._sources.write(caller.workspace, each, sync=False) for each in tools)
+        written = await asyncio.to_thread(list, writing)
         async with self._storing(*written):
             for portable, new in zip(tools, written, strict=True):
                 tool = (await self._add_draft(caller, new)).tool

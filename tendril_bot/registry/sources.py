@@ -20,7 +20,7 @@ class Sources:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    def write(self, workspace: str, tool: PortableTool) -> NewVersion:
+    def write(self, workspace: str, tool: PortableTool, *, sync: bool = True) -> NewVersion:
         name = tool.definition.name
         # The version's number is not known before its row is written.
         folder = self._root(workspace, tool.audience) / f"{name}-{secrets.token_hex(6)}"
@@ -29,8 +29,9 @@ class Sources:
             (folder / INDEX).write_bytes(index_bytes([tool.entry(f"{name}.ts")]))
             with (folder / f"{name}.ts").open("xb") as file:
                 file.write(tool.code.encode())
-                file.flush()
-                os.fsync(file.fileno())
+                if sync:
+                    file.flush()
+                    os.fsync(file.fileno())
         except OSError as error:
             shutil.rmtree(folder, ignore_errors=True)
             raise Refusal(
