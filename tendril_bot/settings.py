@@ -1,5 +1,6 @@
 """Every setting, read from the environment or `.env`. docs/configuration.md is held to this class."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -153,13 +154,28 @@ def variable_name(field: str) -> str:
 
 def load_settings() -> Settings:
     """Reads `.env` into the environment, where boto3 and the other providers' clients also look, and validates."""
-    from dotenv import load_dotenv
-
     try:
-        load_dotenv(".env", encoding="utf-8-sig", interpolate=False)
+        _load_env_file(Path(".env"))
         return Settings()
     except ValidationError as error:
         faults = "; ".join(f"{variable_name(str(each['loc'][0]))}: {each['msg']}" for each in error.errors())
         raise Refusal(f"Bad setting. {faults}. Correct it in the environment or in .env.") from None
     except (OSError, ValueError) as error:
-        raise Refusal(f"Cannot read .env ({error}). Save it as UTF-8 text, or run `tendril setup`.") from None
+        raise Refusal(f"Cannot read .env ({error}). Save it as UTF-8 text, and use a UTF-8 locale.") from None
+
+
+def _load_env_file(path: Path) -> None:
+    """A line that cannot be read is refused, since skipping it could drop a limit. An empty value sets nothing."""
+    from dotenv.parser import parse_stream
+
+    if not path.exists() or path.is_dir():
+        return
+    with path.open(encoding="utf-8-sig") as file:
+        lines = list(parse_stream(file))
+    if bad := next((each.original for each in lines if each.error), None):
+        # The parser counts the blank lines before a statement as its start.
+        number = bad.line + bad.string.removesuffix(bad.string.lstrip()).count("\n")
+        raise Refusal(f"Line {number} of .env is not NAME=value. Correct it, and close any quote that it opens.")
+    for name, value in {each.key: each.value for each in lines}.items():
+        if name and value:
+            os.environ.setdefault(name, value)
