@@ -1,6 +1,8 @@
 """The checks of `tendril doctor`. Each one uses the real thing, and one failure does not hide the next."""
 
 import asyncio
+import difflib
+import os
 import shutil
 import tempfile
 from collections.abc import Awaitable, Callable
@@ -15,7 +17,7 @@ from tendril_bot.domain import Refusal
 from tendril_bot.registry import Registry
 from tendril_bot.sandbox import Job, Sandbox
 from tendril_bot.sandbox.wall import Wall
-from tendril_bot.settings import MB, Settings
+from tendril_bot.settings import MB, Settings, variable_name
 from tendril_bot.slack.checks import check_app_token, check_bot_token, require_settings
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.backup import require_sound
@@ -40,6 +42,7 @@ class Shortfall(Refusal):
 
 async def examine(settings: Settings, show: Callable[[Finding], None]) -> list[Finding]:
     checks: dict[str, Check | None] = {
+        "Setting names": _setting_names,
         "Slack settings": _slack_settings,
         "Bot token and scopes": check_bot_token if settings.slack_bot_token else None,
         "App token": check_app_token if settings.slack_app_token else None,
@@ -64,6 +67,15 @@ async def _finding(name: str, check: Check, settings: Settings) -> Finding:
         return Finding(name, "failed", f"{error}. Point TENDRIL_DATA_DIR at a folder that this user can write to.")
     except Exception as error:
         return Finding(name, "warning" if isinstance(error, Shortfall) else "failed", faults.explain(error))
+
+
+async def _setting_names(_: Settings) -> str:
+    known = [variable_name(field) for field in Settings.model_fields]
+    for name in os.environ:
+        if name.startswith("TENDRIL_") and name not in known:
+            [nearest] = difflib.get_close_matches(name, known, 1, cutoff=0)
+            raise Shortfall(f"{name} is not a setting, so it does nothing. Did you mean {nearest}?")
+    return "Every TENDRIL_ variable is a setting."
 
 
 async def _slack_settings(settings: Settings) -> str:

@@ -5,6 +5,8 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
+# Rich takes about a millisecond to lay out a row.
+WRAPPED_ROWS = 500
 # Control codes but tab and newline, lone surrogates, and the marks that reorder what a person reads.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
@@ -33,17 +35,23 @@ def say_verbatim(text: str) -> None:
     sys.stdout.buffer.flush()
 
 
-def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """In a pipe, each row stays on one line."""
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """In a pipe, and in a long table, each row stays on one line."""
+    cells = [[harmless(" ".join(cell.split())) for cell in row] for row in rows]
+    if sys.stdout.isatty() and len(cells) <= WRAPPED_ROWS:
+        _say_wrapped(headings, cells)
+        return
+    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
+    for row in (headings, *cells):
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _say_wrapped(headings: Sequence[str], cells: list[list[str]]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
     table = Table(*(Column(each, overflow="fold") for each in headings), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(harmless(" ".join(str(cell).split()))) for cell in row))
-    if sys.stdout.isatty():
-        Console().print(table)
-        return
-    for line in Console(width=sys.maxsize).render_lines(table, pad=False):
-        print("".join(segment.text for segment in line).rstrip())
+    for row in cells:
+        table.add_row(*map(Text, row))
+    Console().print(table)

@@ -28,9 +28,9 @@ def serve() -> None:
         settings = start(log_level=None)
     require_settings(settings)
 
-    from tendril_bot.slack import server
+    from tendril_bot.slack.server import serve as serve_slack
 
-    asyncio.run(server.serve(settings))
+    asyncio.run(serve_slack(settings))
 
 
 @app.command()

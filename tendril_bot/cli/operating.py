@@ -53,8 +53,6 @@ def manifest(
     """Print the Slack app's manifest."""
     from tendril_bot.slack.manifest import manifest_yaml
 
-    if url is not None and not url.startswith("https://"):
-        raise Refusal("Slack delivers only over HTTPS. Give --url an address such as https://tendril.example.com.")
     say(manifest_yaml(agent_view, url).rstrip())
 
 
@@ -99,7 +97,7 @@ def backup(file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A
 
 @app.command()
 def restore(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
-    """Put a backup in the data folder's place, and keep what was there."""
+    """Restore a backup, and keep what was there beside it."""
     from tendril_bot.backup import restore_from
 
     settings = start()

@@ -1,6 +1,7 @@
 """`tendril secrets`: the operator's commands on secrets. No command shows a value."""
 
 import sys
+from getpass import getpass
 from typing import Annotated
 
 import typer
@@ -27,7 +28,7 @@ def set_(
     # Checked first, so that nobody types a value in vain.
     name, reach = clean_name(name), clean_hosts(hosts)
     if sys.stdin.isatty():
-        value = typer.prompt(f"Value of {name}", hide_input=True, err=True)
+        value = getpass(f"Value of {name}: ")
     else:
         value = sys.stdin.buffer.read().decode("utf-8-sig")
     operate(

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from getpass import getpass
 
 import typer
 
@@ -90,7 +91,8 @@ def _ask(question: Question) -> dict[str, str]:
     current = os.environ.get(question.variable, "")
     kept = f"keep {'the current one' if question.hidden else current}; {CLEAR} clears it"
     label = f"{question.label} (Enter: {kept if current else question.if_empty})"
-    answer = typer.prompt(label, default="", show_default=False, hide_input=question.hidden).strip() or current
+    # Typer's hidden prompt shows its question before it turns the echo off, and a quick paste falls in between.
+    answer = (getpass if question.hidden else input)(f"{label}: ").strip() or current
     return {question.variable: "" if answer == CLEAR else answer} if answer else {}
 
 
