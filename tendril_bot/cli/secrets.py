@@ -27,10 +27,7 @@ def set_(
 
     # Checked first, so that nobody types a value in vain.
     name, reach = clean_name(name), clean_hosts(hosts)
-    if sys.stdin.isatty():
-        value = getpass(f"Value of {name}: ")
-    else:
-        value = sys.stdin.buffer.read().decode("utf-8-sig")
+    value = getpass(f"Value of {name}: ") if sys.stdin.isatty() else sys.stdin.buffer.read().decode("utf-8-sig")
     operate(
         workspace,
         lambda services, caller: services.vault.set(
