@@ -1,5 +1,6 @@
 """Block Kit pieces, each within Slack's limits. Text that is not ours goes in as plain text or is escaped."""
 
+import json
 import secrets
 from collections.abc import Sequence
 
@@ -47,6 +48,19 @@ def code(text: str, max_blocks: int) -> list[Json]:
 def button(label: str, action: str, value: object, style: str | None = None) -> Json:
     element = {"type": "button", "text": plain(label, 75), "action_id": action, "value": str(value)}
     return element | ({"style": style} if style else {})
+
+
+def confirmed(element: Json, question: str) -> Json:
+    """A button that asks first, for what cannot be undone."""
+    label = element["text"]
+    return element | {
+        "confirm": {"title": label, "text": plain(question, 300), "confirm": label, "deny": plain("Cancel")}
+    }
+
+
+def size(value: object) -> int:
+    """Its bytes on the wire. A view may have 250 kB."""
+    return len(json.dumps(value))
 
 
 def actions(*elements: Json) -> Json:

@@ -53,6 +53,10 @@ class Database:
         """Takes the write lock and changes nothing."""
         await self.all("DELETE FROM notes WHERE id = 0")
 
+    async def erase_deleted(self) -> None:
+        """Empties the write-ahead log, which still holds deleted rows."""
+        await self.all("PRAGMA wal_checkpoint(TRUNCATE)")
+
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
         """All or nothing for this task's statements; may be nested. Other writers wait, so await nothing slow."""
