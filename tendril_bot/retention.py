@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
 
 from tendril_bot.domain import Caller, Refusal, Session, dm_audience
 from tendril_bot.sandbox import Folder
@@ -14,20 +13,31 @@ from tendril_bot.store.state import delete_state
 
 
 async def expire_sessions(services: Services) -> None:
-    await _delete(services, await services.sessions.idle_since(time.time() - services.settings.session_days * 86_400))
+    since = time.time() - services.settings.session_days * 86_400
+    for session in await services.sessions.idle_since(since):
+        # A message or a schedule may have woken it while the others were being deleted.
+        if await services.sessions.is_idle(session, since):
+            await _delete_files(services, session)
+            async with services.db.transaction():
+                if await services.sessions.is_idle(session, since):
+                    await services.sessions.delete([session])
 
 
 async def forget(services: Services, caller: Caller) -> tuple[int, int]:
     """Deletes this person's DM sessions, files, tools, tool state and schedules. Returns the sessions and tools."""
     workspace, audience = caller.workspace, dm_audience(caller.person.id)
-    sessions = await services.sessions.of_audience(workspace, audience)
-    if any(message.session in sessions for _, message in await MessageStore(services.db).in_state("running")):
-        raise Refusal("I am still working on one of your DMs. Stop it or let it finish, then try again.")
+    sessions, inbox = await services.sessions.private_to(workspace, caller.person.id), MessageStore(services.db)
+    unfinished = [*await inbox.in_state("queued"), *await inbox.in_state("running")]
+    if any(message.session in sessions for _, message in unfinished):
+        raise Refusal("I am still working on something of yours. Stop it or let it finish, then try again.")
     await services.schedules.delete_all(workspace, audience)
-    await _delete(services, sessions)
+    for session in sessions:
+        await _delete_files(services, session)
+    await services.sessions.delete(sessions)
     await delete_state(services.db, workspace, audience)
     tools = await services.registry.forget(workspace, caller.person.id)
     await services.audit.record(caller, "forgot", caller.person.id)
+    await services.db.erase_deleted()
     return len(sessions), tools
 
 
@@ -39,8 +49,6 @@ async def uninstall(services: Services, workspace: str) -> None:
         await InstallationStore(services.db).delete(workspace)
 
 
-async def _delete(services: Services, sessions: Sequence[Session]) -> None:
-    # Files go first: the row is how a folder is found again after a crash.
-    for session in sessions:
-        await asyncio.to_thread(Folder(services.settings.session_dir(session), services.settings).delete)
-        await services.sessions.delete([session])
+async def _delete_files(services: Services, session: Session) -> None:
+    """Before the session's row, which is how a folder is found again after a crash."""
+    await asyncio.to_thread(Folder(services.settings.session_dir(session), services.settings).delete)

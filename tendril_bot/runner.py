@@ -15,6 +15,9 @@ from tendril_bot.store.database import Database
 from tendril_bot.store.sessions import SessionStore
 from tendril_bot.store.state import ToolState
 
+# The command line changes tools from another process, so a running tool's standing is polled.
+WATCH_SECONDS = 1
+
 
 class Runner:
     def __init__(
@@ -33,19 +36,35 @@ class Runner:
         self._shares: dict[tuple[str, str], asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(share))
 
     async def run(self, caller: Caller, tool: Tool, args: Json, cause: Message | None) -> Run:
-        """Raises `Refusal` or `NeedsApproval` if the tool did not run.
+        """Raises `Refusal` or `NeedsApproval` if the tool did not run, or was taken out of use meanwhile.
 
         `cause` is the message to carry on with after an approval. The operator's own command has none, and asks nobody.
         """
         job = await self._permitted_job(caller, tool, args, cause)
         try:
-            async with self._shares[caller.workspace, caller.person.id]:
-                result = await self._sandbox.run(job)
-        except asyncio.CancelledError:
+            result = await self._while_in_use(caller, tool, job)
+        except (asyncio.CancelledError, Refusal):
             await self._audit.record(caller, "ran", tool, outcome="stopped", secrets=tool.definition.secrets)
             raise
         # A Stop that comes now must not lose the record of a run that did happen.
         return await asyncio.shield(self._record(caller, tool, args, result))
+
+    async def _while_in_use(self, caller: Caller, tool: Tool, job: Job) -> Result:
+        """Disabling or removing a tool also ends its runs that have begun."""
+
+        async def run() -> Result:
+            async with self._shares[caller.workspace, caller.person.id]:
+                return await self._sandbox.run(job)
+
+        running = asyncio.create_task(run())
+        try:
+            while not (await asyncio.wait([running], timeout=WATCH_SECONDS))[0]:
+                if (await self._registry.version_for_review(tool.workspace, tool.version_id)).disabled:
+                    raise Refusal(f"An admin disabled {tool.name} while it was running, so it was stopped.")
+            return running.result()
+        finally:
+            if running.cancel():
+                await asyncio.wait([running])
 
     async def _permitted_job(self, caller: Caller, tool: Tool, args: Json, cause: Message | None) -> Job:
         if tool.disabled:

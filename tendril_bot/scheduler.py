@@ -12,7 +12,7 @@ from tendril_bot.domain import Approval
 from tendril_bot.inbox import Inbox
 from tendril_bot.retention import expire_sessions
 from tendril_bot.services import Services
-from tendril_bot.store.schedules import ScheduleStore
+from tendril_bot.store.schedules import Schedule, ScheduleStore
 
 log = structlog.get_logger()
 
@@ -35,26 +35,33 @@ class Scheduler:
         )
 
     async def _fire_due(self) -> None:
-        now = time.time()
-        for schedule in await self._store.due(now):
-            # The key makes a firing happen once, even if we die before the schedule moves on.
-            key = f"schedule:{schedule.id}:{schedule.next_at}"
-            await self._inbox.submit(replace(schedule.message, key=key, schedule_id=schedule.id))
-            if schedule.cron is None:
-                await self._store.delete(schedule)
-            else:
-                # Counted from now, so a missed stretch fires once.
-                await self._store.advance(schedule, next_firing(schedule.cron, schedule.timezone, now))
+        for schedule in await self._store.due(time.time()):
+            await _logged(self._fire(schedule))
+
+    async def _fire(self, schedule: Schedule) -> None:
+        # The key makes a firing happen once, even if we die before the schedule moves on.
+        key = f"schedule:{schedule.id}:{schedule.next_at}"
+        await self._inbox.submit(replace(schedule.message, key=key, schedule_id=schedule.id))
+        if schedule.cron is None:
+            await self._store.delete(schedule)
+        else:
+            # Counted from now, so a missed stretch fires once.
+            await self._store.advance(schedule, next_firing(schedule.cron, schedule.timezone, time.time()))
 
     async def _expire_approvals(self) -> None:
         for approval in await self._services.approvals.expire():
-            await self._on_expired(approval)
+            await _logged(self._on_expired(approval))
 
 
 async def _every(seconds: float, job: Callable[[], Awaitable[None]]) -> None:
     while True:
-        try:
-            await job()
-        except Exception:
-            log.exception("a periodic job failed")
+        await _logged(job())
         await asyncio.sleep(seconds)
+
+
+async def _logged(work: Awaitable[None]) -> None:
+    """One failure holds up neither the next tick nor the rest of this one."""
+    try:
+        await work
+    except Exception:
+        log.exception("a periodic job failed")

@@ -6,6 +6,8 @@ from tendril_bot.control.schedules import Schedules, describe
 from tendril_bot.domain import Caller, Definition, Json, Message, Refusal
 from tendril_bot.registry import check_args, parse_args
 
+MAX_LISTED = 40
+
 SCHEDULE = Definition(
     "schedule",
     "Built in. Runs a tool or a prompt later or repeatedly and posts in this thread; lists and cancels schedules.",
@@ -41,7 +43,9 @@ async def run_schedule(schedules: Schedules, caller: Caller, cause: Message, arg
     check_args(SCHEDULE, args)
     action, schedule_id = args.pop("action", "create"), args.pop("id", None)
     if action == "list":
-        return "\n".join(describe(each) for each in await schedules.visible(caller)) or "There are no schedules here."
+        found = sorted(await schedules.visible(caller), key=lambda each: each.owner != caller.person.id)
+        more = [f"… and {len(found) - MAX_LISTED} more."] if len(found) > MAX_LISTED else []
+        return "\n".join([*map(describe, found[:MAX_LISTED]), *more]) or "There are no schedules here."
     if action == "create":
         if cause.schedule_id is not None:
             raise Refusal("This turn was started by a schedule, and may not create another. Just do the task.")

@@ -3,9 +3,22 @@
 import json
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from tendril_bot.domain import Approval, ApprovalKind, Call, Caller, Json, Message, Person, Refusal, Tool
+from tendril_bot.domain import (
+    EVERYONE,
+    Approval,
+    ApprovalKind,
+    Call,
+    Caller,
+    Json,
+    Message,
+    Person,
+    Refusal,
+    Session,
+    Tool,
+)
 from tendril_bot.registry import Registry
 from tendril_bot.settings import Settings
 from tendril_bot.store.approvals import ApprovalStore
@@ -16,6 +29,7 @@ from tendril_bot.store.sessions import SessionStore
 
 # A card must show a write's arguments whole, and a Slack message holds only so much.
 MAX_SHOWN_ARGS_CHARS = 10_000
+DECIDED = "This was already decided."
 
 
 class NeedsApproval(Exception):
@@ -24,7 +38,9 @@ class NeedsApproval(Exception):
 
 
 def shown_args(args: Json) -> str:
-    return json.dumps(args, indent=2, ensure_ascii=False)
+    """Characters that are invisible, or that reorder the text around them, are spelled out."""
+    text = json.dumps(args, indent=2, ensure_ascii=False)
+    return "".join(each if each.isprintable() or each == "\n" else json.dumps(each)[1:-1] for each in text)
 
 
 def may_decide(person: Person, approval: Approval) -> bool:
@@ -58,8 +74,13 @@ class Approvals:
                 )
             raise NeedsApproval(await self._ask("write", caller, tool, caller.person.id, then))
 
-    async def propose(self, caller: Caller, tool: Tool) -> Approval:
-        return await self._ask("change", caller, tool, tool.owner, None)
+    async def propose(self, caller: Caller, tool: Tool) -> Approval | None:
+        """None if its owner has been asked already."""
+        async with self._db.transaction():
+            waiting = await self._store.waiting(caller.workspace)
+            if any((each.kind, each.version_id) == ("change", tool.version_id) for each in waiting):
+                return None
+            return await self._ask("change", caller, tool, tool.owner, None)
 
     async def to_decide(self, caller: Caller, approval_id: int) -> Approval:
         approval = await self._store.get(caller.workspace, approval_id)
@@ -68,15 +89,14 @@ class Approvals:
         if not may_decide(caller.person, approval):
             deciders = {"secret": "the secret's owner or an admin", "change": "the tool's owner or an admin"}
             raise Refusal(f"Only {deciders.get(approval.kind, 'the person who asked')} can decide this.")
+        if not await self._store.is_waiting(approval):
+            raise Refusal(DECIDED)
         return approval
 
-    async def tool_under_review(self, caller: Caller, approval_id: int) -> Tool:
-        """Whoever decides may read the code, even of a private tool. So may those who were shown the card."""
+    async def tool_under_review(self, caller: Caller, approval_id: int, thread: Session) -> Tool:
+        """Whoever decides may read the code, even of a private tool. So may those in the thread that has the card."""
         approval = await self._store.get(caller.workspace, approval_id)
-        was_shown = approval and (
-            approval.requester == caller.person.id or approval.session.channel == caller.session.channel
-        )
-        if approval is None or not was_shown:
+        if approval is None or not (approval.requester == caller.person.id or approval.session == thread):
             approval = await self.to_decide(caller, approval_id)
         return await self._registry.version_for_review(caller.workspace, approval.version_id)
 
@@ -87,15 +107,16 @@ class Approvals:
         async with self._db.transaction():
             secret_ids = await self._store.settle(approval, "approved" if approve else "denied")
             if secret_ids is None:
-                raise Refusal("This was already decided.")
+                raise Refusal(DECIDED)
             if approval.then is None or approval.then.call is None:
                 await (self._registry.accept if approve else self._registry.decline)(caller, approval.version_id)
                 return None
+            always = always and approve and approval.kind == "write"
             await self._audit.record(
                 caller,
                 "approved" if approve else "denied",
                 tool,
-                outcome=approval.kind,
+                outcome="always" if always else approval.kind,
                 hosts=tool.definition.hosts or (),
                 secrets=tool.definition.secrets,
             )
@@ -103,13 +124,33 @@ class Approvals:
                 await self._sessions.add_note(approval.session, f"The run of {tool.label} was denied; it did not run.")
                 return None
             await self._secrets.grant(tool, secret_ids)
-            if always and approval.kind == "write":
+            if always:
                 await self._store.allow_always(caller, tool)
         call = replace(approval.then.call, approval_id=approval.id if approval.kind == "write" else None)
         return replace(approval.then, key=f"approval:{approval.id}", call=call)
 
-    async def waiting_for(self, caller: Caller) -> list[Approval]:
-        return [each for each in await self._store.waiting(caller.workspace) if may_decide(caller.person, each)]
+    async def waiting_for(self, caller: Caller) -> list[tuple[Approval, Tool]]:
+        """Their own decisions first. An admin may stand in for others, but is not shown what is private to them."""
+        found = []
+        for each in await self._store.waiting(caller.workspace):
+            if may_decide(caller.person, each):
+                # A tool that was removed since has nothing to decide, unless it is restored.
+                with suppress(Refusal):
+                    tool = await self._registry.version_for_review(caller.workspace, each.version_id)
+                    is_team_matter = each.decider != each.requester if each.secrets else tool.audience == EVERYONE
+                    if each.decider == caller.person.id or is_team_matter:
+                        found.append((each, tool))
+        return sorted(found, key=lambda pair: pair[0].decider != caller.person.id)
+
+    async def always_allowed(self, caller: Caller) -> list[str]:
+        return await self._store.always_allowed(caller)
+
+    async def ask_again(self, caller: Caller) -> None:
+        """Takes back every "Always allow" of this person's."""
+        async with self._db.transaction():
+            for name in await self._store.always_allowed(caller):
+                await self._audit.record(caller, "revoked", name, outcome="always")
+            await self._store.end_always_allowed(caller)
 
     async def expire(self) -> list[Approval]:
         overdue = await self._store.overdue(time.time())

@@ -4,11 +4,14 @@ import time
 from dataclasses import replace
 
 from tendril_bot.control import timing
-from tendril_bot.domain import OPERATOR, Call, Caller, Json, Message, Refusal, dm_audience
+from tendril_bot.domain import OPERATOR, Call, Caller, Json, Message, Refusal, Tool, dm_audience
 from tendril_bot.registry import Registry, check_args
 from tendril_bot.settings import Settings
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.schedules import Schedule, ScheduleStore
+from tendril_bot.wording import compact, count, one_line
+
+SUMMARY_CHARS = 200
 
 
 class Schedules:
@@ -22,7 +25,7 @@ class Schedules:
         self,
         caller: Caller,
         *,
-        tool: str | None = None,
+        tool: Tool | str | None = None,
         args: Json | None = None,
         prompt: str | None = None,
         cron: str | None = None,
@@ -31,20 +34,17 @@ class Schedules:
     ) -> Schedule:
         if caller.person.id == OPERATOR.id:
             raise Refusal("A schedule posts to Slack, so it can only be created there.")
+        prompt = (prompt or "").strip()
         if bool(tool) == bool(prompt):
             raise Refusal("A schedule takes either `tool` (with `args`) or `prompt`.")
         first = self._first_firing(cron, at, caller.person.timezone)
-        call = await self._pinned_call(caller, tool, args or {}) if tool else None
-        message = Message(
-            caller.session, "", caller.person.id, prompt or "", call, call is None, origin={"broadcast": broadcast}
-        )
-        limit = self._settings.schedules_per_person
-        schedule = await self._store.add(
-            Schedule(message, caller.audience, cron or None, caller.person.timezone, first), limit
-        )
+        call, summary = await self._pinned(caller, tool, args or {}) if tool else (None, f"ask “{_brief(prompt)}”")
+        message = Message(caller.session, "", caller.person.id, prompt, call, not call, origin={"broadcast": broadcast})
+        wanted = Schedule(message, summary, caller.audience, cron or None, caller.person.timezone, first)
+        schedule = await self._store.add(wanted, self._settings.schedules_per_person)
         if schedule is None:
-            raise Refusal(f"One person may have {limit} schedules. Cancel one first.")
-        await self._audit.record(caller, "scheduled", _subject(schedule))
+            raise await self._why_not_added(wanted)
+        await self._record(caller, "scheduled", schedule)
         return schedule
 
     async def visible(self, caller: Caller) -> list[Schedule]:
@@ -59,14 +59,19 @@ class Schedules:
     async def cancel(self, caller: Caller, schedule_id: int) -> Schedule:
         schedule = await self._managed(caller, schedule_id)
         await self._store.delete(schedule)
-        await self._audit.record(caller, "unscheduled", _subject(schedule))
+        await self._record(caller, "unscheduled", schedule)
         return schedule
 
     async def resume(self, caller: Caller, schedule_id: int) -> Schedule:
+        """From its next time on: what was due during the pause is not made up for."""
         schedule = await self._managed(caller, schedule_id)
+        if not (schedule.paused and schedule.cron):
+            raise Refusal(f"Schedule {schedule.id} is not paused.")
+        next_at = timing.next_firing(schedule.cron, schedule.timezone, time.time())
+        schedule = replace(schedule, paused=False, failures=0, next_at=next_at)
         await self._store.resume(schedule)
-        await self._audit.record(caller, "resumed", _subject(schedule))
-        return replace(schedule, paused=False, failures=0)
+        await self._record(caller, "resumed", schedule)
+        return schedule
 
     async def count_outcome(self, schedule_id: int, failed: bool) -> bool:
         """Whether this outcome paused the schedule."""
@@ -86,27 +91,44 @@ class Schedules:
             return timing.next_firing(cron, timezone, now)
         raise Refusal("A schedule takes either `cron`, to repeat, or `at`, to fire once.")
 
-    async def _pinned_call(self, caller: Caller, name: str, args: Json) -> Call:
-        tool = await self._registry.get(caller, name)
+    async def _pinned(self, caller: Caller, named: Tool | str, args: Json) -> tuple[Call, str]:
+        tool = await self._registry.get(caller, named) if isinstance(named, str) else named
+        if tool.disabled:
+            raise Refusal(f"An admin has disabled {tool.name}, so it cannot be scheduled.")
         if tool.status == "draft":
             raise Refusal(f"{tool.label} has not run successfully yet. Run it once, then schedule it.")
         check_args(tool.definition, args)
-        return Call(tool.name, args, tool.version_id)
+        given = f" with {_brief(compact(args))}" if args else ""
+        return Call(tool.name, args, tool.version_id), f"run {tool.label}{given}"
+
+    async def _why_not_added(self, wanted: Schedule) -> Refusal:
+        for each in await self._store.in_workspace(wanted.message.session.workspace):
+            if (each.message, each.cron or each.next_at) == (wanted.message, wanted.cron or wanted.next_at):
+                return Refusal(f"That is already set up. {describe(each)}")
+        return Refusal(
+            f"One person may have {count(self._settings.schedules_per_person, 'schedule')}. Cancel one first."
+        )
 
     async def _managed(self, caller: Caller, schedule_id: int) -> Schedule:
-        schedule = next((s for s in await self._store.in_workspace(caller.workspace) if s.id == schedule_id), None)
-        if schedule is None or not caller.person.manages(schedule.owner):
-            raise Refusal(f"You have no schedule {schedule_id}. Only its owner or an admin can change a schedule.")
+        """Only among the visible, since the reply says what the schedule does."""
+        schedule = next((each for each in await self.visible(caller) if each.id == schedule_id), None)
+        if schedule is None:
+            raise Refusal(f"There is no schedule {schedule_id} here. `/tendril schedules` lists all of yours.")
+        if not caller.person.manages(schedule.owner):
+            raise Refusal(f"Only its owner or an admin can change schedule {schedule_id}.")
         return schedule
+
+    async def _record(self, caller: Caller, action: str, schedule: Schedule) -> None:
+        call = schedule.message.call
+        await self._audit.record(caller, action, call.name if call else "prompt", outcome=f"schedule {schedule.id}")
 
 
 def describe(schedule: Schedule) -> str:
-    message = schedule.message
-    what = f"run {message.call.name}" if message.call else f"ask “{message.text[:200]}”"
-    when = timing.explain(schedule.cron) if schedule.cron else "Once"
-    upcoming = f"next {timing.local_time(schedule.next_at, schedule.timezone):%a %Y-%m-%d %H:%M}"
-    return f"Schedule {schedule.id}: {what}. {when} ({schedule.timezone}), {'paused' if schedule.paused else upcoming}."
+    when = _brief(timing.explain(schedule.cron)) if schedule.cron else "Once"
+    upcoming = f"next on {timing.local_time(schedule.next_at, schedule.timezone):%a %Y-%m-%d %H:%M}"
+    standing = f"paused after {count(schedule.failures, 'failure')}" if schedule.paused else upcoming
+    return f"Schedule {schedule.id}: {schedule.summary}. {when} ({schedule.timezone}), {standing}."
 
 
-def _subject(schedule: Schedule) -> str:
-    return schedule.message.call.name if schedule.message.call else f"schedule {schedule.id}"
+def _brief(text: str) -> str:
+    return one_line(text, SUMMARY_CHARS)

@@ -1,5 +1,7 @@
 """The caller behind a surface that only one person sees."""
 
+from dataclasses import replace
+
 from tendril_bot.domain import EVERYONE, Caller, Person, Session, dm_audience
 from tendril_bot.slack.workspaces import Workspace
 
@@ -7,8 +9,13 @@ HOME = "home"
 
 
 async def private_caller(workspace: Workspace, person: Person, channel: str | None) -> Caller:
-    """A slash command or App Home shows a person their DM tools, beside those of the private channel they are in."""
-    own = dm_audience(person.id)
+    """What is run here counts as run in their DM. They also see the tools of the private channel that they are in."""
     here = await workspace.directory.audience(channel, person.id) if channel else EVERYONE
     session = Session(workspace.id, channel or HOME, f"private-{person.id}")
-    return Caller(session, person, own if here == EVERYONE else here, also_sees=(own,))
+    return Caller(session, person, dm_audience(person.id), also_sees=(here,))
+
+
+def channel_first(caller: Caller) -> Caller:
+    """A name typed in a private channel means that channel's tool, as it does in a mention there."""
+    [here] = caller.also_sees
+    return caller if here == EVERYONE else replace(caller, audience=here, also_sees=(caller.audience,))

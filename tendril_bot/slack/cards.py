@@ -1,5 +1,7 @@
 """Where an approval's card goes, and what becomes of its copies once it is settled."""
 
+import asyncio
+
 from tendril_bot.domain import OPERATOR, Approval, Json
 from tendril_bot.services import Services
 from tendril_bot.slack import blocks
@@ -8,6 +10,9 @@ from tendril_bot.slack.outbox import Outbox
 from tendril_bot.slack.views.approvals import approval_card, settled_card
 from tendril_bot.slack.workspaces import Workspace
 from tendril_bot.store.deliveries import Delivery
+
+# How long a decision waits for copies of its card that are still on their way.
+LANDING_SECONDS = 5
 
 
 class Cards:
@@ -25,28 +30,45 @@ class Cards:
     async def deliveries(self, workspace: Workspace, approval: Approval, here: Address | None) -> list[Delivery]:
         """One copy where it was asked, and one in the DM of whoever decides, who may never see that thread."""
         card = await self.card(workspace, approval)
-        deciders = self._services.settings.admins if approval.decider == OPERATOR.id else (approval.decider,)
         copies = [
             Address(approval.session, user, user).delivery(
                 "post", lane=f":{user}", approval_id=approval.id, message=card
             )
-            for user in deciders
-            if user != approval.requester
+            for user in self._to_be_asked(approval)
         ]
         return ([here.delivery("post", approval_id=approval.id, message=card)] if here else []) + copies
 
-    async def settle(self, approval: Approval, verdict: str) -> None:
-        edits = [
-            Address(approval.session, approval.requester, place["channel"]).delivery(
+    async def settle(self, approval: Approval, verdict: str, news: str = "") -> None:
+        """Takes the buttons off every copy. `news` is for the requester, who is not notified of an edit."""
+        session = approval.session
+        lanes = [session.id, *(f"{session.id}:{user}" for user in self._to_be_asked(approval))]
+        await asyncio.gather(*(self._outbox.lane_is_clear(lane, LANDING_SECONDS) for lane in lanes))
+        copies = await self._outbox.store.cards(approval.id)
+        deliveries = [
+            Address(session, approval.requester, place["channel"]).delivery(
                 "edit", lane=":cards", ts=place["ts"], message=settled_card(payload["message"]["blocks"], verdict)
             )
-            for place, payload in await self._outbox.store.cards(approval.id)
+            for place, payload in copies
         ]
-        await self._outbox.send(edits)
+        if news:
+            in_thread = any(payload["thread"] for _, payload in copies)
+            place = (session.channel, session.thread) if in_thread else (approval.requester, None)
+            text = blocks.fallback(news)
+            message = {"text": text, "blocks": [blocks.marked(blocks.section(text))]}
+            deliveries.append(Address(session, approval.requester, *place).delivery("post", message=message))
+        await self._outbox.send(deliveries)
+
+    async def close(self, approval: Approval, verdict: str, news: str = "") -> None:
+        """Settles a request to run that nothing follows, so the agent view must stop showing it as waiting."""
+        if approval.then and (address := Address.of(approval.then)).thread:
+            await self._outbox.send([address.delivery("session_status", status={"status": "active"})])
+        await self.settle(approval, verdict, news)
 
     async def expire(self, approval: Approval) -> None:
-        await self.settle(approval, "Expired with no decision")
-        if approval.then and approval.then.call:
-            text = f"The request to run {approval.then.call.name} expired with no decision, so it did not run."
-            message = {"text": text, "blocks": [blocks.marked(blocks.section(text))]}
-            await self._outbox.send([Address.of(approval.then).delivery("post", message=message)])
+        call = approval.then and approval.then.call
+        news = f"The request to run {call.name} expired with no decision, so it did not run." if call else ""
+        await self.close(approval, "Expired with no decision", news)
+
+    def _to_be_asked(self, approval: Approval) -> list[str]:
+        deciders = self._services.settings.admins if approval.decider == OPERATOR.id else (approval.decider,)
+        return [user for user in deciders if user != approval.requester]

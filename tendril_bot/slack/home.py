@@ -27,6 +27,7 @@ async def publish_home(
         home.tool_list(person, place, tools, total, await services.registry.health(caller, tools)),
         home.schedule_list(person, await services.schedules.visible(caller)),
         home.secret_list(person, await services.vault.visible(caller)),
+        home.allowances(await services.approvals.always_allowed(caller)),
         home.usage_report(today, month, services.settings.daily_tokens_per_person),
     )
     await workspace.client.call("views.publish", user_id=person.id, view=view)

@@ -11,7 +11,7 @@ from tendril_bot import faults
 from tendril_bot.domain import Caller, Json, Person, Session
 from tendril_bot.slack import blocks
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.callers import private_caller
+from tendril_bot.slack.callers import channel_first, private_caller
 from tendril_bot.slack.client import SlackFailure
 from tendril_bot.slack.home import publish_home
 from tendril_bot.slack.markdown import escape
@@ -61,7 +61,7 @@ class Interaction:
         return Caller(session, self.person, await self.workspace.directory.audience(session.channel, self.person.id))
 
     async def in_private(self) -> Caller:
-        return await private_caller(self.workspace, self.person, self.channel)
+        return channel_first(await private_caller(self.workspace, self.person, self.channel))
 
     async def tell(self, text: str, *more: Json) -> None:
         await self.show(text, [blocks.section(escape(text)), *more])
@@ -99,7 +99,7 @@ def handled_after_ack(bot: Bot, handle: Handler) -> Listener:
             await handle(interaction)
         except Exception as error:
             words = (
-                f"Slack did not take my reply ({str(error) or 'no answer'})."
+                f"Slack did not take my reply ({str(error) or 'no answer'}). Try again."
                 if isinstance(error, SlackFailure)
                 else faults.explain(error)
             )

@@ -9,6 +9,11 @@ from tendril_bot.domain import Approval, Caller, Tool
 from tendril_bot.store.codec import decode_approval, encode
 from tendril_bot.store.database import Database, Row
 
+_ALLOWED = (
+    "FROM always_allowed a JOIN versions v ON v.id = a.version_id JOIN tools t ON t.id = v.tool_id"
+    " WHERE t.workspace = ? AND a.user = ?"
+)
+
 
 class ApprovalStore:
     def __init__(self, db: Database) -> None:
@@ -35,6 +40,10 @@ class ApprovalStore:
             )
         )
 
+    async def is_waiting(self, approval: Approval) -> bool:
+        query = "SELECT 1 FROM approvals WHERE id = ? AND state = 'waiting'"
+        return await self._db.one(query, (approval.id,)) is not None
+
     async def settle(self, approval: Approval, state: str) -> list[int] | None:
         """The ids of the secrets that it asked for, or None if it was no longer waiting."""
         row = await self._db.one(
@@ -54,15 +63,22 @@ class ApprovalStore:
         return _approvals(rows)
 
     async def allow_always(self, caller: Caller, tool: Tool) -> None:
-        await self._db.all("INSERT OR IGNORE INTO always_allowed VALUES (?, ?, ?, ?)", _allowance(caller, tool))
+        await self._db.all("INSERT OR IGNORE INTO always_allowed VALUES (?, ?)", (tool.version_id, caller.person.id))
 
     async def is_always_allowed(self, caller: Caller, tool: Tool) -> bool:
-        query = "SELECT 1 FROM always_allowed WHERE (workspace, user, version_id, sha256) = (?, ?, ?, ?)"
-        return await self._db.one(query, _allowance(caller, tool)) is not None
+        query = "SELECT 1 FROM always_allowed WHERE version_id = ? AND user = ?"
+        return await self._db.one(query, (tool.version_id, caller.person.id)) is not None
 
+    async def always_allowed(self, caller: Caller) -> list[str]:
+        """The tools' names."""
+        rows = await self._db.all(f"SELECT DISTINCT t.name {_ALLOWED} ORDER BY 1", (caller.workspace, caller.person.id))
+        return [row["name"] for row in rows]
 
-def _allowance(caller: Caller, tool: Tool) -> tuple[str, str, int, str]:
-    return caller.workspace, caller.person.id, tool.version_id, tool.sha256
+    async def end_always_allowed(self, caller: Caller) -> None:
+        await self._db.all(
+            f"DELETE FROM always_allowed WHERE rowid IN (SELECT a.rowid {_ALLOWED})",
+            (caller.workspace, caller.person.id),
+        )
 
 
 def _approvals(rows: list[Row]) -> list[Approval]:

@@ -10,6 +10,8 @@ from tendril_bot.store.database import Database, Row
 @dataclass(frozen=True)
 class Schedule:
     message: Message
+    # What it does, in words.
+    summary: str
     audience: str
     # None for a schedule that fires once.
     cron: str | None
@@ -29,12 +31,12 @@ class ScheduleStore:
         self._db = db
 
     async def add(self, schedule: Schedule, limit: int) -> Schedule | None:
-        """None if the owner already has `limit` schedules."""
+        """None if the owner already has this very schedule, or `limit` others."""
         row = await self._db.one(
-            "INSERT INTO schedules (workspace, owner, audience, message, cron, timezone, next_at)"
-            " SELECT :workspace, :owner, :audience, :message, :cron, :timezone, :next_at"
+            "INSERT INTO schedules (workspace, owner, audience, message, summary, cron, timezone, next_at)"
+            " SELECT :workspace, :owner, :audience, :message, :summary, :cron, :timezone, :next_at"
             " WHERE (SELECT count(*) FROM schedules WHERE workspace = :workspace AND owner = :owner) < :limit"
-            " RETURNING id",
+            " ON CONFLICT DO NOTHING RETURNING id",
             vars(schedule)
             | {
                 "workspace": schedule.message.session.workspace,
@@ -63,7 +65,9 @@ class ScheduleStore:
         await self._db.all("UPDATE schedules SET next_at = ? WHERE id = ?", (next_at, schedule.id))
 
     async def resume(self, schedule: Schedule) -> None:
-        await self._db.all("UPDATE schedules SET paused = 0, failures = 0 WHERE id = ?", (schedule.id,))
+        await self._db.all(
+            "UPDATE schedules SET paused = 0, failures = 0, next_at = ? WHERE id = ?", (schedule.next_at, schedule.id)
+        )
 
     async def count_outcome(self, schedule_id: int, failed: bool, pause_at: int) -> bool:
         """Whether this outcome paused the schedule."""
@@ -82,6 +86,7 @@ def _schedules(rows: list[Row]) -> list[Schedule]:
     return [
         Schedule(
             decode_message(row["message"]),
+            row["summary"],
             row["audience"],
             row["cron"],
             row["timezone"],

@@ -53,14 +53,12 @@ class SecretStore:
 
     async def grant(self, tool: Tool, secret_ids: Sequence[int]) -> None:
         await self._db.all(
-            "INSERT OR IGNORE INTO grants SELECT id, ?, ? FROM secrets WHERE id IN (SELECT value FROM json_each(?))",
-            (tool.version_id, tool.sha256, json.dumps(secret_ids)),
+            "INSERT OR IGNORE INTO grants SELECT ?, id FROM secrets WHERE id IN (SELECT value FROM json_each(?))",
+            (tool.version_id, json.dumps(secret_ids)),
         )
 
     async def granted(self, tool: Tool) -> set[int]:
-        rows = await self._db.all(
-            "SELECT secret_id FROM grants WHERE version_id = ? AND sha256 = ?", (tool.version_id, tool.sha256)
-        )
+        rows = await self._db.all("SELECT secret_id FROM grants WHERE version_id = ?", (tool.version_id,))
         return {row["secret_id"] for row in rows}
 
 

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Sequence
 
-from tendril_bot.domain import Call, Caller, Session
+from tendril_bot.domain import Call, Caller, Session, dm_audience
 from tendril_bot.store.codec import decode_call, encode
 from tendril_bot.store.database import Database, Row
 
@@ -61,8 +61,17 @@ class SessionStore:
     async def idle_since(self, moment: float) -> list[Session]:
         return _sessions(await self._db.all(f"SELECT * FROM sessions WHERE active_at < ? AND NOT {_BUSY}", (moment,)))
 
-    async def of_audience(self, workspace: str, audience: str) -> list[Session]:
-        rows = await self._db.all("SELECT * FROM sessions WHERE workspace = ? AND audience = ?", (workspace, audience))
+    async def is_idle(self, session: Session, since: float) -> bool:
+        query = f"SELECT 1 FROM sessions WHERE id = ? AND active_at < ? AND NOT {_BUSY}"
+        return await self._db.one(query, (session.id, since)) is not None
+
+    async def private_to(self, workspace: str, user: str) -> list[Session]:
+        """Their DMs, and sessions with no audience because their message was turned away before any turn."""
+        rows = await self._db.all(
+            "SELECT * FROM sessions WHERE workspace = ? AND (audience = ? OR (audience IS NULL AND EXISTS"
+            " (SELECT 1 FROM inbox WHERE session = sessions.id AND json_extract(message, '$.user') = ?)))",
+            (workspace, dm_audience(user), user),
+        )
         return _sessions(rows)
 
     async def delete(self, sessions: Sequence[Session]) -> None:

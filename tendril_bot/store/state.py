@@ -24,7 +24,7 @@ class ToolState:
             await self._db.all(f"DELETE FROM tool_state WHERE {_SCOPE} AND key = :key", entry)
             return
         stored = await self._db.one(
-            "INSERT OR REPLACE INTO tool_state SELECT :workspace, :tool_id, :place, :key, :value"
+            "INSERT OR REPLACE INTO tool_state SELECT :tool_id, :workspace, :place, :key, :value"
             " WHERE length(CAST(:key || :value AS BLOB)) + (SELECT total(length(CAST(key || value AS BLOB)))"
             f" FROM tool_state WHERE {_SCOPE} AND key != :key) <= :limit RETURNING 1",
             entry | {"value": value, "limit": self._limit_kb * 1024},

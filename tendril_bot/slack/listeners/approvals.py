@@ -2,35 +2,66 @@
 
 from slack_bolt.async_app import AsyncApp
 
+from tendril_bot.domain import Approval, Tool
 from tendril_bot.slack import blocks
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.interaction import Interaction, handled_after_ack
 from tendril_bot.slack.listeners import tools
+from tendril_bot.slack.views.approvals import accept_value
 from tendril_bot.slack.views.home import Place
 
 
 def register(app: AsyncApp, bot: Bot) -> None:
     for action in ("approve", "always_allow", "deny"):
         app.action(action)(handled_after_ack(bot, _decide))
+    app.action("ask_again")(handled_after_ack(bot, _ask_again))
     app.action("review")(handled_after_ack(bot, _review))
     app.action("review_code")(handled_after_ack(bot, _review_code))
 
 
 async def _decide(click: Interaction) -> None:
     services, action, caller = click.services, click.action["action_id"], await click.in_private()
-    approval = await services.approvals.to_decide(caller, int(click.value))
+    approval, approve = await services.approvals.to_decide(caller, int(click.value.partition(":")[0])), action != "deny"
+    tool = await services.registry.version_for_review(caller.workspace, approval.version_id)
+    if (
+        approve
+        and approval.kind == "change"
+        and click.value != accept_value(approval, await services.registry.diff(tool))
+    ):
+        card = await click.bot.cards.card(click.workspace, approval)
+        await click.tell(
+            f"{tool.name} has changed since that card. This is what accepting would do now.", *card["blocks"]
+        )
+        return
     # Together, so that a crash cannot leave a run approved and never submitted.
     async with services.db.transaction():
-        if then := await services.approvals.decide(caller, approval.id, action != "deny", action == "always_allow"):
+        if then := await services.approvals.decide(caller, approval.id, approve, action == "always_allow"):
             await click.bot.inbox.submit(then)
-    words = ("Accepted", "Declined") if approval.kind == "change" else ("Approved", "Denied")
-    verdict = f"{words[action == 'deny']} by {click.person.name}"
-    await click.bot.cards.settle(approval, verdict)
+    await _announce(click, approval, tool, action)
+
+
+async def _announce(click: Interaction, approval: Approval, tool: Tool, action: str) -> None:
+    cards, name, is_own = click.bot.cards, click.person.name, click.person.id == approval.requester
+    if approval.kind == "change":
+        word = "declined" if action == "deny" else "accepted"
+        verdict = f"{word.title()} by {name}"
+        await cards.settle(approval, verdict, "" if is_own else f"{name} {word} {tool.label}.")
+    elif action == "deny":
+        verdict = f"Denied by {name}"
+        await cards.close(approval, verdict, "" if is_own else f"{name} denied the run of {tool.label}.")
+    else:
+        verdict = f"{'Always allowed' if action == 'always_allow' else 'Approved'} by {name}"
+        await cards.settle(approval, verdict)
     if "message" not in click.body:
         # A private card or a modal cannot be edited from outside.
         await click.tell(f"{verdict}.")
     if click.view:
         await click.refresh_home(Place())
+
+
+async def _ask_again(click: Interaction) -> None:
+    await click.services.approvals.ask_again(await click.in_private())
+    await click.tell("From now on I will ask you before each run that changes something.")
 
 
 async def _review(click: Interaction) -> None:
@@ -40,4 +71,5 @@ async def _review(click: Interaction) -> None:
 
 async def _review_code(click: Interaction) -> None:
     caller = await click.in_private()
-    await tools.open_code(click, caller, await click.services.approvals.tool_under_review(caller, int(click.value)))
+    tool = await click.services.approvals.tool_under_review(caller, int(click.value), click.session)
+    await tools.open_code(click, caller, tool)

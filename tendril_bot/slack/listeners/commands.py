@@ -91,7 +91,7 @@ async def _list(command: Interaction, caller: Caller) -> None:
 async def _run(command: Interaction, caller: Caller, text: str) -> None:
     name, rest = _first_word(text)
     tool = await command.services.registry.get(caller, _required(name, 'run NAME {"a": 1}'))
-    rest = rest.strip("`").strip()
+    rest = rest.strip("`").removeprefix("json").strip()
     args = parse_args(typed_json(rest)) if rest else {}
     check_args(tool.definition, args)
     call, origin = Call(tool.name, args, tool.version_id), {"response_url": command.body["response_url"]}

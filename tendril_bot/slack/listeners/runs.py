@@ -6,7 +6,7 @@ from dataclasses import asdict
 from slack_bolt.async_app import AsyncApp
 
 from tendril_bot.control.schedules import describe
-from tendril_bot.domain import Call, Caller, Message, Refusal, Session
+from tendril_bot.domain import Call, Caller, Message, Refusal, Session, Tool
 from tendril_bot.registry import check_args
 from tendril_bot.slack import blocks
 from tendril_bot.slack.address import Address
@@ -33,14 +33,14 @@ async def _view_code(click: Interaction) -> None:
 
 async def _open_run_form(click: Interaction) -> None:
     caller, call = await _earlier_run(click, click.session, int(click.value))
-    # By name, so that a fix or a rollback since then is what runs.
-    tool = await click.services.registry.get(caller, call.name)
-    await click.open(forms.run_form(tool, call.args, _metadata(click, version_id=tool.version_id)))
+    tool = await _working_version(click, caller, call)
+    await click.open(forms.run_form(tool, call.args, _metadata(click, tool)))
 
 
 async def _open_schedule_form(click: Interaction) -> None:
-    _, call = await _earlier_run(click, click.session, int(click.value))
-    await click.open(forms.schedule_form(call.name, call.args, click.person.timezone, _metadata(click)))
+    caller, call = await _earlier_run(click, click.session, int(click.value))
+    tool = await _working_version(click, caller, call)
+    await click.open(forms.schedule_form(tool, call.args, click.person.timezone, _metadata(click, tool)))
 
 
 async def _share(click: Interaction) -> None:
@@ -58,8 +58,7 @@ async def _change_schedule(click: Interaction) -> None:
 
 
 async def _run(form: Interaction) -> None:
-    caller, earlier = await _run_behind(form)
-    tool = await form.services.registry.version(caller, json.loads(form.view["private_metadata"])["version_id"])
+    caller, tool, earlier = await _run_behind(form)
     args = forms.read_run_form(tool, earlier.args, forms.entered(form.view))
     check_args(tool.definition, args)
     call = Call(tool.name, args, tool.version_id)
@@ -67,11 +66,11 @@ async def _run(form: Interaction) -> None:
 
 
 async def _schedule(form: Interaction) -> None:
-    caller, call = await _run_behind(form)
+    caller, tool, call = await _run_behind(form)
     values, session = forms.entered(form.view), caller.session
     try:
         schedule = await form.services.schedules.create(
-            caller, tool=call.name, args=call.args, cron=forms.read_cron(values), broadcast=bool(values["broadcast"])
+            caller, tool=tool, args=call.args, cron=forms.read_cron(values), broadcast=bool(values["broadcast"])
         )
     except Refusal as refusal:
         raise forms.FieldError("cron", str(refusal)) from None
@@ -81,14 +80,26 @@ async def _schedule(form: Interaction) -> None:
     await form.bot.outbox.send([address.delivery("post", message=message)])
 
 
-def _metadata(click: Interaction, **more: int) -> str:
-    return json.dumps({"session": asdict(click.session), "run": int(click.value), **more})
+async def _working_version(click: Interaction, caller: Caller, call: Call) -> Tool:
+    """A fix or a rollback since that run is what runs now. A repair that failed is not."""
+    tool = await click.services.registry.get(caller, call.name)
+    if tool.disabled:
+        raise Refusal(f"An admin has disabled {tool.name}, so it cannot run.")
+    if tool.status != "draft":
+        return tool
+    current = [each for each in await click.services.registry.history(caller, call.name) if each.is_current]
+    return current[0] if current else await click.services.registry.version(caller, call.version_id or 0)
 
 
-async def _run_behind(form: Interaction) -> tuple[Caller, Call]:
+def _metadata(click: Interaction, tool: Tool) -> str:
+    return json.dumps({"session": asdict(click.session), "run": int(click.value), "version": tool.version_id})
+
+
+async def _run_behind(form: Interaction) -> tuple[Caller, Tool, Call]:
     metadata = json.loads(form.view["private_metadata"])
     session = Session(**metadata["session"] | {"workspace": form.workspace.id})
-    return await _earlier_run(form, session, metadata["run"])
+    caller, call = await _earlier_run(form, session, metadata["run"])
+    return caller, await form.services.registry.version(caller, metadata["version"]), call
 
 
 async def _earlier_run(interaction: Interaction, session: Session, run_id: int) -> tuple[Caller, Call]:

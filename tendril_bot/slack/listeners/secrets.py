@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from slack_bolt.async_app import AsyncApp
@@ -10,8 +11,10 @@ from slack_bolt.async_app import AsyncApp
 from tendril_bot.control import vault
 from tendril_bot.domain import Refusal
 from tendril_bot.slack.bot import Bot
+from tendril_bot.slack.client import SlackFailure
 from tendril_bot.slack.interaction import Interaction, handled_after_ack, handled_as_form
 from tendril_bot.slack.views import forms
+from tendril_bot.wording import clip
 
 Cleaned = TypeVar("Cleaned")
 
@@ -51,10 +54,15 @@ async def _save(form: Interaction) -> str:
         shared=shared,
         allow_in_query=bool(values["in_query"]),
     )
-    serves = "the whole workspace" if shared else "your DMs with me only"
-    return (
-        f"Saved {secret.name} for {', '.join(secret.hosts)}. It serves {serves}. If a request needed it, press Retry."
-    )
+    form.bot.after_ack(_refresh_home(form))
+    serves = "the whole workspace" if shared else "only your DMs with me"
+    retry = "If a request needed it, press Retry under the answer" + ("." if shared else ", or ask again in a DM.")
+    return f"Saved {secret.name} for {clip(', '.join(secret.hosts), 1000)}. It serves {serves}. {retry}"
+
+
+async def _refresh_home(form: Interaction) -> None:
+    with suppress(SlackFailure):
+        await form.refresh_home(form.place)
 
 
 def _cleaned(block_id: str, clean: Callable[[Any], Cleaned], value: object) -> Cleaned:

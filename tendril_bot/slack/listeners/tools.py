@@ -1,11 +1,13 @@
 """Managing a tool by name, the same from a slash command and from a button. The registry checks the rights."""
 
+import asyncio
 import re
 from collections.abc import Sequence
+from weakref import WeakValueDictionary
 
 from slack_bolt.async_app import AsyncApp
 
-from tendril_bot.domain import Caller, Json, Tool
+from tendril_bot.domain import Caller, Json, Refusal, Tool
 from tendril_bot.slack import blocks
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.interaction import Interaction, handled_after_ack
@@ -13,12 +15,26 @@ from tendril_bot.slack.views import tools as views
 
 VERBS = ("show", "history", "remove", "restore", "rollback", "share", "disable", "enable")
 MESSAGE_CODE_BLOCKS = 4
-# A view holds 100 blocks and 250 kB.
 MODAL_CODE_BLOCKS = 70
 
 
 def register(app: AsyncApp, bot: Bot) -> None:
+    one_at_a_time: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def on_change(click: Interaction) -> None:
+        async with one_at_a_time.setdefault(click.person.id, asyncio.Lock()):
+            await _change(click)
+
     app.action(re.compile("^tool:"))(handled_after_ack(bot, _clicked))
+    app.action(re.compile("^change_tool:"))(handled_after_ack(bot, on_change))
+
+
+async def _change(click: Interaction) -> None:
+    """A second click must not roll back twice, or reach another tool that the first one uncovered."""
+    caller, (name, version_id) = await click.in_private(), click.value.split(":")
+    if (await click.services.registry.get(caller, name)).version_id != int(version_id):
+        raise Refusal(f"{name} has just changed, so I did nothing more. This is how it stands now.")
+    await manage(click, caller, click.action["action_id"].removeprefix("change_tool:"), name)
 
 
 async def _clicked(click: Interaction) -> None:
@@ -57,7 +73,8 @@ async def manage(interaction: Interaction, caller: Caller, verb: str, name: str)
             await share(interaction, caller, name)
         case "disable" | "enable":
             tool = await registry.set_disabled(caller, name, verb == "disable")
-            await interaction.tell(f"{tool.name} is {verb}d.")
+            effect = "Nobody can run or change it until an admin enables it." if tool.disabled else "It can run again."
+            await interaction.tell(f"{verb.title()}d {tool.name}. {effect}")
 
 
 async def share(interaction: Interaction, caller: Caller, name: str) -> None:
@@ -67,9 +84,11 @@ async def share(interaction: Interaction, caller: Caller, name: str) -> None:
         await interaction.tell(f"Shared {tool.name}. Everyone in the workspace can now use it and read its code.")
         return
     await services.sessions.touch(caller)
-    approval = await services.approvals.propose(caller, tool)
-    await bot.outbox.send(await bot.cards.deliveries(interaction.workspace, approval, None))
-    await interaction.tell(f"The workspace already has a {tool.name}, so I have asked its owner to accept yours.")
+    if approval := await services.approvals.propose(caller, tool):
+        await bot.outbox.send(await bot.cards.deliveries(interaction.workspace, approval, None))
+    await interaction.tell(
+        f"The workspace already has a tool named {tool.name}, so I have asked its owner to accept yours."
+    )
 
 
 async def open_code(interaction: Interaction, caller: Caller, tool: Tool) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tendril_bot.domain import EVERYONE, Done, Json, Message
 from tendril_bot.slack import blocks
 from tendril_bot.slack.markdown import escape
+from tendril_bot.slack.views.tools import share_button
 from tendril_bot.wording import receipt
 
 MAX_SECRET_BUTTONS = 3
@@ -43,6 +44,5 @@ def _run_buttons(done: Done) -> list[Json]:
     if run is None:
         return []
     labels = {"view_code": "View code", "run_again": "Run again", "schedule_run": "Schedule"}
-    if run.tool.audience != EVERYONE:
-        labels["share_run"] = "Share"
-    return [blocks.button(label, action, run.id) for action, label in labels.items()]
+    share = [] if run.tool.audience == EVERYONE else [share_button("share_run", run.id, run.tool)]
+    return [blocks.button(label, action, run.id) for action, label in labels.items()] + share

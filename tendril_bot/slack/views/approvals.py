@@ -1,17 +1,29 @@
 """Approval cards: what is asked, of whom, and with exactly what code or arguments."""
 
+import hashlib
+
 from tendril_bot.control.approvals import shown_args
-from tendril_bot.domain import Approval, Json, Tool
+from tendril_bot.domain import OPERATOR, Approval, Json, Tool
 from tendril_bot.slack import blocks
 from tendril_bot.slack.markdown import escape
 from tendril_bot.slack.views.tools import permissions
+from tendril_bot.wording import clip
 
 CODE_BLOCKS = 4
+SECRETS_CHARS = 2000
+
+
+def accept_value(approval: Approval, diff: str) -> str:
+    """Binds Accept to the diff that was shown, which is out of date once the tool has another current version."""
+    return f"{approval.id}:{hashlib.sha256(diff.encode()).hexdigest()[:16]}"
 
 
 def approval_card(approval: Approval, tool: Tool, listing: str, requester: str, decider: str) -> Json:
     """`listing` is the code for a secret, and the diff for a change."""
-    requester, decider = escape(requester), escape(decider)
+    requester = escape(requester)
+    deciders = (
+        "an admin (here, or in my Home tab)" if approval.decider == OPERATOR.id else f"{escape(decider)} or an admin"
+    )
     decide = [
         blocks.button("Approve", "approve", approval.id, "primary"),
         blocks.button("Deny", "deny", approval.id, "danger"),
@@ -19,19 +31,19 @@ def approval_card(approval: Approval, tool: Tool, listing: str, requester: str, 
     if approval.kind == "secret":
         title = f"{tool.label} wants to use a secret"
         about = (
-            f"{requester} asked to run it with {escape('; '.join(approval.secrets))}. {decider} or an admin decides."
-            " Approval covers this version only, for everyone who can run it."
+            f"{requester} asked to run it with {escape(clip('; '.join(approval.secrets), SECRETS_CHARS))}."
+            f" It waits until {deciders} approves. That covers this version only, for everyone who can run it."
         )
     elif approval.kind == "write":
         title = f"{tool.label} is about to change something"
-        about = f"{requester}, it will run once with exactly these arguments."
+        about = f"{requester}, if you approve, it runs once with exactly these arguments."
         listing = shown_args(approval.then.call.args if approval.then and approval.then.call else {})
         decide.insert(1, blocks.button("Always allow", "always_allow", approval.id))
     else:
         title = f"A change to {tool.name} is proposed"
-        about = f"{requester} made v{tool.version}, and it works. Others get it once {decider} or an admin accepts."
+        about = f"{requester} made v{tool.version}, and it works. Others get it once {deciders} accepts."
         decide = [
-            blocks.button("Accept", "approve", approval.id, "primary"),
+            blocks.button("Accept", "approve", accept_value(approval, listing), "primary"),
             blocks.button("Decline", "deny", approval.id),
         ]
     body = [

@@ -2,17 +2,24 @@
 
 import json
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from tendril_bot.domain import Json, Refusal, Tool
 from tendril_bot.registry import parse_args
 from tendril_bot.slack import blocks
 from tendril_bot.slack.markdown import escape
-from tendril_bot.wording import compact, one_line
+from tendril_bot.wording import clip, compact, one_line
 
 MAX_FIELDS = 50
 MAX_OPTIONS = 100
+# Leaves room in a view for the rest of the form.
+FIELDS_BYTES = 200_000
 WHOLE = "args"
+DMS_ONLY = (
+    "*Your own secret works only in your DMs with me.* Save it and ask me there, or have an admin add it for the"
+    " whole workspace."
+)
 _REPEATS = {"Every day": "*", "Weekdays": "1-5", "Mondays": "1", "Every hour": "hourly"}
 _STRAIGHT_QUOTES = str.maketrans({"“": '"', "”": '"', "„": '"', "\N{NO-BREAK SPACE}": " "})
 
@@ -29,10 +36,10 @@ def typed_json(text: str) -> Any:
     """JSON as a keyboard with smart quotes types it. Curly quotes inside valid JSON are kept."""
     try:
         return json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         try:
             return json.loads(text.translate(_STRAIGHT_QUOTES))
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise Refusal(f'That is not valid JSON ({error}). Write it like {{"name": "value"}}.') from None
 
 
@@ -59,8 +66,15 @@ class _Argument:
         listed = [True, False] if self.schema.get("type") == "boolean" else self.schema.get("enum") or []
         return listed if len(listed) <= MAX_OPTIONS else []
 
+    def takes(self, kind: str) -> bool:
+        kinds = self.schema.get("type", kind)
+        return kind in kinds if isinstance(kinds, list) else bool(kind == kinds)
+
     def shown(self, value: Any) -> str:
-        return value if self.schema.get("type") == "string" and isinstance(value, str) else compact(value)
+        """Text goes without quotes, unless it would then be read back as something else."""
+        return (
+            value if isinstance(value, str) and self.takes("string") and self._parse(value) == value else compact(value)
+        )
 
     def field(self, args: Json) -> Json:
         hint = str(self.schema.get("description") or "")
@@ -77,25 +91,39 @@ class _Argument:
         if self.choices:
             return self.choices[int(text)]
         try:
-            return text if self.schema.get("type") == "string" else typed_json(text)
+            return self._parse(text)
         except Refusal as refusal:
             is_number = self.schema.get("type") in ("number", "integer")
-            raise FieldError(self.block_id, "Enter a number, such as 12.5." if is_number else str(refusal)) from None
+            raise FieldError(self.block_id, "Enter a number, such as 12." if is_number else str(refusal)) from None
+
+    def _parse(self, text: str) -> Any:
+        try:
+            return text if self.schema.get("type") == "string" else typed_json(text)
+        except Refusal:
+            if self.takes("string"):
+                return text
+            raise
 
 
 def _arguments(tool: Tool, args: Json) -> list[_Argument]:
-    """Those that get a field. One too long for a field keeps its earlier value."""
+    """Those that get a field. One that does not fit in the form keeps its earlier value."""
     parameters = tool.definition.parameters or {}
     properties, required = parameters.get("properties") or {}, parameters.get("required") or []
     found = [
         _Argument(f"arg{index}", name, schema if isinstance(schema, dict) else {}, name in required)
         for index, (name, schema) in enumerate(properties.items())
     ]
-    return [each for each in found if len(each.shown(args.get(each.name, ""))) <= blocks.TEXT_CHARS][:MAX_FIELDS]
+    short = [each for each in found[:MAX_FIELDS] if len(each.shown(args.get(each.name, ""))) <= blocks.TEXT_CHARS]
+    sizes = accumulate(blocks.size(each.field(args)) for each in short)
+    return [each for each, size in zip(short, sizes, strict=True) if size <= FIELDS_BYTES]
 
 
 def run_form(tool: Tool, args: Json, metadata: str) -> Json:
-    fields = [each.field(args) for each in _arguments(tool, args)]
+    arguments = _arguments(tool, args)
+    fields = [each.field(args) for each in arguments]
+    kept = [name for name in args if name not in {each.name for each in arguments}]
+    if fields and kept:
+        fields.append(blocks.context(escape(clip(f"The same as before: {', '.join(kept)}", 500))))
     if not fields:
         text = compact(args) if len(compact(args)) <= blocks.TEXT_CHARS else ""
         hint = "JSON. Leave it empty to use the same as before."
@@ -111,21 +139,27 @@ def read_run_form(tool: Tool, earlier: Json, values: Json) -> Json:
     for each in _arguments(tool, earlier):
         if values.get(each.block_id):
             args[each.name] = each.read(values[each.block_id])
-        else:
+        elif args.get(each.name) != "":
             args.pop(each.name, None)
-    return args
+    return parse_args(args)
 
 
-def schedule_form(name: str, args: Json, timezone: str, metadata: str) -> Json:
+def schedule_form(tool: Tool, args: Json, timezone: str, metadata: str) -> Json:
     repeats = [blocks.option(label, days) for label, days in _REPEATS.items()]
     broadcast = blocks.choice([blocks.option("Also show each result in the channel", "yes")], kind="checkboxes")
+    asks = (
+        " It changes things, so each run waits for you until you choose Always allow." if tool.definition.writes else ""
+    )
     body = [
-        blocks.section(
-            f"Runs *{name}* and posts in this thread, with no model. It stays silent if nothing is printed."
-        ),
+        blocks.section(f"Runs *{tool.label}* and posts here, with no model. It is silent if nothing is printed.{asks}"),
         *blocks.code(compact(args), 1),
         blocks.field("repeat", "Repeat", blocks.choice(repeats, repeats[0])),
-        blocks.field("time", "At", {"type": "timepicker", "initial_time": "09:00"}, f"In {timezone}."),
+        blocks.field(
+            "time",
+            "At",
+            {"type": "timepicker", "initial_time": "09:00"},
+            f"In {timezone}. Every hour uses only the minutes.",
+        ),
         blocks.field("cron", "Or a cron expression", blocks.text_input(), "Such as */30 9-17 * * 1-5", optional=True),
         blocks.field("broadcast", "Where", broadcast, optional=True),
     ]
@@ -143,6 +177,7 @@ def secret_form(existing: list[str], is_admin: bool, shared_first: bool, name: s
     in_query = blocks.choice([blocks.option("It may be sent in a URL's query", "yes")], kind="checkboxes")
     body = [
         blocks.section("Tools can use a secret, and never read it. It goes only to the hosts that you name."),
+        *([blocks.section(DMS_ONLY)] if shared_first and not is_admin else []),
         *([blocks.context(f"Already set: {escape('; '.join(existing))}")] if existing else []),
         blocks.field("name", "Name", blocks.text_input(name), "Such as GITHUB_TOKEN. An existing one is replaced."),
         blocks.field("value", "Value", blocks.text_input()),

@@ -11,6 +11,14 @@ from tendril_bot.slack.markdown import escape
 from tendril_bot.wording import clip, count, one_line
 
 MAX_VERSIONS = 40
+# Leaves room in a view for the rest of the details.
+CODE_BYTES = 180_000
+_STANDINGS = {
+    "draft": "has not run successfully",
+    "proposed": "waits for the owner",
+    "declined": "declined",
+    "released": "was current",
+}
 
 
 def when(moment: float) -> str:
@@ -22,8 +30,14 @@ def when(moment: float) -> str:
 
 def permissions(definition: Definition) -> str:
     hosts = "any public host" if definition.hosts is None else ", ".join(definition.hosts) or "no network"
-    parts = [f"Hosts: {hosts}", f"Secrets: {', '.join(definition.secrets) or 'none'}"]
-    return escape(" · ".join([*parts, "Writes" if definition.writes else "Reads only"]))
+    secrets = [f"Secrets: {clip(', '.join(definition.secrets), 1000)}"] if definition.secrets else []
+    use = ["Can change things"] if definition.writes else ["Sends them on GET and HEAD only"] if secrets else []
+    return escape(" · ".join([f"Hosts: {clip(hosts, 1500)}", *(secrets or ["No secrets"]), *use]))
+
+
+def share_button(action: str, value: object, tool: Tool) -> Json:
+    question = f"Everyone in the workspace will be able to run {tool.name} and read its code."
+    return blocks.confirmed(blocks.button("Share", action, value), question)
 
 
 def summary(tool: Tool, health: Health | None) -> str:
@@ -35,13 +49,15 @@ def summary(tool: Tool, health: Health | None) -> str:
     else:
         facts.append("not run yet")
     error = f"\nLast error: {escape(one_line(health.last_error, 150))}" if health and health.last_error else ""
-    capability = escape(clip(tool.definition.capability, 200))
+    capability = escape(one_line(tool.definition.capability, 200))
     return f"*{tool.name}* v{tool.version}{where}\n{capability}\n{' · '.join(facts)}{error}"
 
 
 def details(tool: Tool, health: Health | None, source: str, code_blocks: int) -> list[Json]:
     parameters = tool.definition.parameters
     schema = [blocks.context("Arguments"), *blocks.code(json.dumps(parameters, ensure_ascii=False), 1)]
+    while blocks.size(source[: code_blocks * blocks.TEXT_CHARS]) > CODE_BYTES:
+        code_blocks -= 1
     return [
         blocks.section(summary(tool, health)),
         blocks.context(permissions(tool.definition)),
@@ -53,7 +69,7 @@ def details(tool: Tool, health: Health | None, source: str, code_blocks: int) ->
 
 def history(versions: Sequence[Tool]) -> list[Json]:
     lines = [
-        f"*v{each.version}* · {'current' if each.is_current else each.status}"
+        f"*v{each.version}* · {'current' if each.is_current else _STANDINGS[each.status]}"
         f" · by {blocks.quiet_mention(each.author)} · {when(each.created_at)}"
         for each in versions[:MAX_VERSIONS]
     ]

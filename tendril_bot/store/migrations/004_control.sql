@@ -10,20 +10,17 @@ CREATE TABLE secrets (
     UNIQUE (workspace, audience, name)
 );
 
--- A version is immutable, so a grant is bound to its code and declared permissions. The hash guards against a reused id.
+-- A version is immutable and its id is never reused, so a grant is bound to its code and declared permissions.
 CREATE TABLE grants (
+    version_id INTEGER NOT NULL REFERENCES versions ON DELETE CASCADE,
     secret_id INTEGER NOT NULL REFERENCES secrets ON DELETE CASCADE,
-    version_id INTEGER NOT NULL,
-    sha256 TEXT NOT NULL,
-    PRIMARY KEY (secret_id, version_id, sha256)
+    PRIMARY KEY (version_id, secret_id)
 );
 
 CREATE TABLE always_allowed (
-    workspace TEXT NOT NULL,
+    version_id INTEGER NOT NULL REFERENCES versions ON DELETE CASCADE,
     user TEXT NOT NULL,
-    version_id INTEGER NOT NULL,
-    sha256 TEXT NOT NULL,
-    PRIMARY KEY (workspace, user, version_id, sha256)
+    PRIMARY KEY (version_id, user)
 );
 
 CREATE TABLE approvals (
@@ -50,20 +47,22 @@ CREATE TABLE schedules (
     owner TEXT NOT NULL,
     audience TEXT NOT NULL,
     message TEXT NOT NULL,
+    summary TEXT NOT NULL,
     cron TEXT,
     timezone TEXT NOT NULL,
     next_at REAL NOT NULL,
     failures INTEGER NOT NULL DEFAULT 0,
     paused INTEGER NOT NULL DEFAULT 0
 );
+CREATE UNIQUE INDEX schedules_differ ON schedules (workspace, owner, message, timezone, coalesce(cron, next_at));
 
 CREATE TABLE tool_state (
+    tool_id INTEGER NOT NULL REFERENCES tools ON DELETE CASCADE,
     workspace TEXT NOT NULL,
-    tool_id INTEGER NOT NULL,
     place TEXT NOT NULL,
     key TEXT NOT NULL,
     value TEXT NOT NULL,
-    PRIMARY KEY (workspace, tool_id, place, key)
+    PRIMARY KEY (tool_id, workspace, place, key)
 );
 
 CREATE TABLE usage (

@@ -1,0 +1,101 @@
+"""View code, Run again and Schedule, none of which needs the model."""
+
+import json
+
+from tests.slack.team import HOSTILE, make, said
+
+ECHO = "console.log(JSON.stringify(args))"
+PARAMETERS = {
+    "properties": {
+        "city": {"type": "string", "description": "Where"},
+        "days": {"type": "integer", "maximum": 10},
+        "unit": {"enum": ["C", "F"]},
+        "hourly": {"type": "boolean"},
+        "tags": {"type": "array"},
+        "note": {"type": ["string", "null"]},
+        "code": {},
+        "blank": {"type": "string"},
+    },
+    "required": ["city"],
+}
+
+
+async def run_again(bot, user, answer, values):
+    """The arguments that the tool got."""
+    before = len(bot.answers(answer.channel, answer.thread_ts))
+    assert await bot.slack.submit(user, await bot.open_modal(user, answer, "Run again"), values) == {}
+    again = await bot.answer(answer.channel, answer.thread_ts, before + 1)
+    return json.loads(again.markdown.removeprefix("```json").removesuffix("```"))
+
+
+async def test_run_again_is_a_prefilled_form_of_the_parameters(bot, slack, model):
+    args = {"city": "Zoë <b>", "days": 3, "unit": "F", "hourly": False, "tags": ["a"], "code": "007", "blank": ""}
+    args |= {"note": "12", "extra": 1}
+    answer = await make(bot, slack.alice, slack.general, "echo", ECHO, args, parameters=PARAMETERS)
+    assert answer.buttons == ["View code", "Run again", "Schedule"]
+    await bot.restart()
+    assert ECHO in (await bot.open_modal(slack.bob, answer, "View code")).shown
+    assert await run_again(bot, slack.bob, answer, {}) == args
+    edits = {"city": "Oslo", "days": None, "unit": "C", "hourly": "true", "tags": "[“b”]", "note": "plain words"}
+    changed = {"city": "Oslo", "unit": "C", "hourly": True, "tags": ["b"], "note": "plain words"}
+    assert await run_again(bot, slack.bob, answer, edits) == {k: v for k, v in args.items() if k != "days"} | changed
+
+    form = await bot.open_modal(slack.bob, answer, "Run again")
+    for days, fault in (("three", "Enter a number"), ("11", "maximum of 10"), ("NaN", "not valid JSON")):
+        assert fault in str((await slack.submit(slack.bob, form, {"days": days}))["errors"])
+    assert len(model.requests) == 2
+    await bot.ask(slack.alice, slack.general, "and that?", "Oslo.", thread=answer.thread_ts)
+    assert "Oslo" in model.requests[-1].last_user_text
+
+
+async def test_without_parameters_the_form_takes_json(bot, slack):
+    answer = await make(bot, slack.alice, slack.general, "echo", ECHO, {"a": 1})
+    assert await run_again(bot, slack.alice, answer, {}) == {"a": 1}
+    assert await run_again(bot, slack.alice, answer, {"Arguments": "{“b”: 2}"}) == {"b": 2}
+
+
+async def test_what_does_not_fit_in_a_form_keeps_its_value(bot, slack):
+    properties = {f"text{n}": {"type": "string"} for n in range(120)} | {HOSTILE * 9: {"enum": list(range(150))}}
+    args = {"text0": "x" * 5000, "text1": HOSTILE} | {f"text{n}": "語" * 2900 for n in range(2, 40)} | {"text119": "z"}
+    code = "console.log(JSON.stringify([Object.values(args).join('').length]))"
+    answer = await make(bot, slack.alice, slack.general, "sizes", code, args, parameters={"properties": properties})
+    assert "The same as before: text0" in (await bot.open_modal(slack.alice, answer, "Run again")).shown
+    assert await run_again(bot, slack.alice, answer, {}) == [len("".join(args.values()))]
+
+
+async def test_the_buttons_follow_a_fix_and_never_a_failed_repair(bot, slack):
+    answer = await make(bot, slack.alice, slack.general, "echo", "console.log('[1]')")
+    await make(bot, slack.alice, slack.general, "echo", "console.log('[2]')")
+    await make(bot, slack.alice, slack.general, "echo", "throw new Error('worse')", thread=answer.thread_ts)
+    assert await run_again(bot, slack.alice, answer, {}) == [2]
+    assert "[1]" in (await bot.open_modal(slack.alice, answer, "View code")).shown
+    assert await slack.submit(slack.alice, await bot.open_modal(slack.alice, answer, "Schedule")) == {}
+    assert "run echo v2" in await said(bot, slack.alice, "schedules")
+
+
+async def test_the_schedule_form_uses_the_clickers_time_zone(bot, slack):
+    answer = await make(bot, slack.bob, slack.general, "echo", ECHO, {"a": 1})
+    form = await bot.open_modal(slack.alice, answer, "Schedule")
+    for cron, fault in (("soon", "not a cron expression"), ("* * * * *", "at most every 5 minutes")):
+        assert fault in (await slack.submit(slack.alice, form, {"cron": cron}))["errors"]["cron"]
+    assert await slack.submit(slack.alice, form, {"cron": None, "repeat": "Weekdays"}) == {}
+    notice = await slack.wait_for(slack.general, answer.thread_ts, "Alice set this up")
+    assert 'run echo v1 with {"a": 1}. At 09:00 on Monday through Friday (America/Denver)' in notice.shown
+    form = await bot.open_modal(slack.alice, answer, "Schedule")
+    assert "already set up" in str(await slack.submit(slack.alice, form, {"repeat": "Weekdays"}))
+
+
+async def test_a_guest_a_removed_tool_and_an_expired_thread_are_refused_privately(bot, slack):
+    answer = await make(bot, slack.alice, slack.general, "echo", ECHO)
+    for label in answer.buttons:
+        assert "not available to guests" in (await bot.click_reply(slack.guest, answer, label)).shown
+    form = await bot.open_modal(slack.bob, answer, "Run again")
+    await said(bot, slack.alice, "remove echo")
+    assert "was removed" in str(await slack.submit(slack.bob, form))
+    assert "was removed" in (await bot.click_reply(slack.bob, answer, "View code")).shown
+    await bot.restart(session_days=1e-9)
+
+    async def has_expired():
+        return "That run has expired" in (await bot.click_reply(slack.bob, answer, "Run again")).shown
+
+    await slack.until(has_expired)

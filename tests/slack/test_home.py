@@ -1,0 +1,108 @@
+"""App Home."""
+
+import asyncio
+import copy
+import json
+
+import pytest
+
+from tendril_bot.control.approvals import NeedsApproval
+from tendril_bot.domain import Caller, Message, Person, Session
+from tendril_bot.services import open_services
+from tests.slack.team import HOSTILE, make, press_in_home, said
+
+
+async def test_the_empty_state_says_what_to_try_and_a_guest_is_told_why_not(bot, slack):
+    home = await slack.open_home(slack.alice)
+    for fact in ("No tools yet", "Hacker News", "No schedules", "Today: 0 tokens", "daily budget is 5,000,000"):
+        assert fact in home.shown
+    assert (await bot.open_modal(slack.alice, home, "Add a secret")).title == "Add a secret"
+    assert "not available to guests" in (await slack.open_home(slack.guest)).shown
+
+
+async def test_each_person_gets_the_buttons_that_they_may_use(bot, slack):
+    for text in ("one", "two"):
+        await make(bot, slack.alice, slack.dm(slack.alice), "greet", f"console.log('{text}')")
+    home = await slack.open_home(slack.alice)
+    assert "*greet* v2 · private" in home.shown and "2 runs · 100% succeeded" in home.shown
+    assert "in 4 model calls" in home.shown
+    assert "console.log('two')" in (await bot.open_modal(slack.alice, home, "Source")).shown
+    assert "*v1* · was current" in (await bot.open_modal(slack.alice, home, "History")).shown
+    assert "greet" not in (await slack.open_home(slack.admin)).shown
+    await press_in_home(bot, slack.alice, "Share", "Shared greet")
+    assert (await slack.open_home(slack.bob)).buttons == ["Source", "History", "Add a secret"]
+    await slack.open_home(slack.admin)
+    assert "*disabled*" in (await press_in_home(bot, slack.admin, "Disable", "Disabled greet")).shown
+    await press_in_home(bot, slack.admin, "Enable", "Enabled greet")
+    await press_in_home(bot, slack.alice, "Remove", "No tools yet")
+    await press_in_home(bot, slack.alice, "Undo", "Restored greet")
+
+
+async def test_rights_are_checked_at_the_click_not_when_the_button_was_drawn(world, slack):
+    bot = await world.start(admins=slack.bob)
+    await make(bot, slack.alice, slack.general, "greet")
+    drawn = copy.copy(await slack.open_home(slack.bob))
+    await bot.restart(admins="")
+    for label, refusal in (("Remove", "Only its owner or an admin"), ("Disable", "Only an admin")):
+        await slack.click(slack.bob, drawn, label)
+        await slack.until(lambda refusal=refusal: refusal in slack.home(slack.bob).shown)
+
+
+async def test_a_double_click_rolls_back_once_and_removes_one_tool(bot, slack):
+    async def twice(label):
+        drawn = copy.copy(await slack.open_home(slack.alice))
+        await asyncio.gather(*(slack.click(slack.alice, drawn, label) for _ in range(2)))
+        await slack.until(lambda: "has just changed" in slack.home(slack.alice).shown)
+        return (await bot.command_reply(slack.alice, "run greet")).markdown
+
+    for text in ("one", "two", "three"):
+        await make(bot, slack.alice, slack.general, "greet", f"console.log('{text}')")
+    assert await twice("Roll back") == "two"
+    await make(bot, slack.alice, slack.dm(slack.alice), "greet", "console.log('private')")
+    assert await twice("Remove") == "two"
+
+
+async def fill_workspace(world, folder):
+    slack = world.slack
+    names = [f"tool_{number:04}_{'x' * 54}" for number in range(5000)]
+    (folder / "same.ts").write_text("console.log(1)")
+    about = {"tool_path": "same.ts", "writes": True}
+    entries = [
+        about | {"name": name, "capability": f"kind{n % 100} {HOSTILE}{'&' * 900}"} for n, name in enumerate(names)
+    ]
+    (folder / "index.json").write_text(json.dumps({"version": "1.0.0", "capabilities": entries}))
+    assert (await world.cli("tools", "import", str(folder), "--workspace", slack.workspace))[0] == 0
+
+    caller = Caller(Session(slack.workspace, slack.general, "1.0"), Person(slack.admin, is_admin=True))
+    hosts = [f"{'h' * 60}.n{number}.test" for number in range(40)]
+    async with open_services(world.settings) as services:
+        for number, name in enumerate(names[:100]):
+            tool = await services.registry.get(caller, name)
+            await services.registry.record_run(caller, tool, False, "&" * 1000)
+            await services.vault.set(caller, f"S{number:063}", "dummy", hosts, shared=True)
+            await services.schedules.create(caller, prompt=f"{number} {HOSTILE}{'語' * 3000}", cron="0 9 1 1 *")
+            with pytest.raises(NeedsApproval) as waiting:
+                await services.approvals.require(caller, tool, {}, [], Message(caller.session, "", slack.admin))
+            if number % 2:
+                await services.approvals.decide(caller, waiting.value.approval.id, True, always=True)
+
+
+async def test_5000_tools_with_everything_else_at_its_maximum(world, slack, tmp_path_factory):
+    world.options["schedules_per_person"] = 100
+    await fill_workspace(world, tmp_path_factory.mktemp("exchange"))
+    bot, admin = await world.start(), slack.admin
+    home = await slack.open_home(admin)
+    for fact in ("Tools (5,000)", "Page 1 of 334", "Waiting for you (50)", "and 80 more", "Ask me again"):
+        assert fact in home.shown
+    assert "tool_0015" in (await press_in_home(bot, admin, "Next", "Page 2 of 334")).shown
+    assert "Page 2 of 334" in (await press_in_home(bot, admin, "Remove", "Removed tool_0015")).shown
+    for index, last in enumerate(("Schedule 95:", f"S{94:063}")):
+        assert last in (await bot.open_modal(admin, home, "See more", index=index)).shown
+
+    for query, expected in (("kind42", "Matches (50)"), (f"zebra{'語' * 190}", "Nothing matches"), ("kind7", "kind7 ")):
+        await slack.type(admin, home, "Search", query)
+        await slack.until(lambda expected=expected: expected in home.shown and "Matches" in home.shown)
+    await press_in_home(bot, admin, "Next", "Page 2 of 4")
+    await press_in_home(bot, admin, "Show all", "Tools (4,999)")
+    assert "4,959 more" in await said(bot, admin, "list")
+    assert "Schedule 20:" in await said(bot, admin, "schedules")

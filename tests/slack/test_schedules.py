@@ -1,0 +1,187 @@
+"""Schedules, on the real clock. Six cron fields count in seconds."""
+
+import re
+import time
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from tendril_bot.domain import Session
+from tendril_bot.store.database import open_database
+from tendril_bot.store.schedules import ScheduleStore
+from tests.harness import FETCH, build, eventually, execute, repeat_result
+from tests.slack.team import COUNT, HOSTILE, POST, ask_for_card, card_in, make, said, showing, use
+
+EVERY_SECOND = "* * * * * *"
+YEARLY = "0 9 1 1 *"
+WATCH = """const now = await (await fetch(args.url)).text();
+if (now !== await state.get("last")) console.log(`changed to ${now}`);
+await state.set("last", now);"""
+
+
+@pytest.fixture
+async def bot(world):
+    return await world.start(schedule_min_minutes=0.01)
+
+
+async def schedule(bot, user, channel, thread=None, **args):
+    return await bot.ask(user, channel, "set it up", execute("schedule", args), repeat_result, thread=thread)
+
+
+async def stored(bot):
+    async with open_database(bot.settings.data_dir) as db:
+        return await ScheduleStore(db).in_workspace(bot.slack.workspace)
+
+
+async def make_due(bot, seconds_ago):
+    """As if that much time had passed since each schedule's next firing."""
+    async with open_database(bot.settings.data_dir) as db:
+        for each in await ScheduleStore(db).in_workspace(bot.slack.workspace):
+            await ScheduleStore(db).advance(each, time.time() - seconds_ago)
+
+
+async def test_weekdays_at_9_is_9_for_the_person_who_asked(bot, slack, model):
+    await make(bot, slack.bob, slack.general, "digest")
+    for user, zone in ((slack.alice, "America/Denver"), (slack.bob, "Europe/Berlin")):
+        setting_up = execute("schedule", {"tool": "digest", "cron": "0 9 * * 1-5"})
+        answer = await bot.ask(user, slack.general, "do that on weekdays at 9", setting_up, repeat_result)
+        assert '"name": "schedule"' in model.requests[-2].last_user_text
+        assert f"At 09:00 on Monday through Friday ({zone})" in answer.markdown
+        first = datetime.fromtimestamp((await stored(bot))[-1].next_at, ZoneInfo(zone))
+        assert (first.hour, first.minute, first.weekday() < 5) == (9, 0, True)
+
+
+async def test_a_watcher_calls_no_model_and_speaks_only_on_a_change(bot, slack, model, site):
+    args = {"url": f"{site.url}/status"}
+    thread = (await make(bot, slack.alice, slack.general, "watch", WATCH, args)).thread_ts
+    await schedule(bot, slack.alice, slack.general, thread, tool="watch", args=args, cron=EVERY_SECOND, broadcast=True)
+    before = len(slack.replies(slack.general, thread))
+    await eventually(lambda: len(site.hits) >= 3)
+    assert len(slack.replies(slack.general, thread)) == before
+    site.pages["/status"] = f"down {HOSTILE}"
+    news = await slack.wait_for(slack.general, thread, "changed to down")
+    assert "no model" in news.shown and len(model.requests) == 4
+    assert [each.method for each in slack.calls if each.args.get("reply_broadcast")] == ["chat.postMessage"]
+    assert slack.pings == []
+
+    assert "Cancel" not in (await bot.command_reply(slack.bob, "schedules")).buttons
+    assert "Only its owner or an admin" in await use(
+        bot, slack.bob, slack.general, "schedule", {"action": "cancel", "id": 1}
+    )
+    listed = await bot.command_reply(slack.alice, "schedules", slack.random)
+    assert "Cancelled schedule 1" in (await bot.click_reply(slack.alice, listed, "Cancel")).shown
+    assert "no schedule 1" in (await bot.click_reply(slack.alice, listed, "Cancel")).shown
+    assert await stored(bot) == []
+
+
+async def test_a_missed_stretch_fires_once_with_the_pinned_version_after_the_session_expired(bot, slack):
+    thread = (await make(bot, slack.alice, slack.general, "tally", COUNT)).thread_ts
+    await schedule(bot, slack.alice, slack.general, thread, tool="tally", cron=YEARLY)
+    await make(bot, slack.alice, slack.random, "tally", "console.log('newer')")
+    folder = bot.settings.session_dir(Session(slack.workspace, slack.general, thread))
+    assert folder.exists()
+    await bot.restart(session_days=1e-9)
+    await eventually(lambda: not folder.exists())
+    await bot.stop()
+    await make_due(bot, 3 * 366 * 86_400)
+    await bot.start(session_days=30)
+    assert "tally v1" in (await slack.wait_for(slack.general, thread, "count 2")).shown
+    assert (await stored(bot))[0].next_at > time.time()
+    await bot.restart()
+    await bot.ask(slack.alice, slack.general, "done?", "Yes.", thread=thread)
+    assert len(showing(bot, slack.general, thread, "count")) == 2
+
+
+async def test_a_prompt_fires_once_and_cannot_schedule_another(bot, slack, model):
+    at = datetime.fromtimestamp(time.time() + 86_400, UTC).isoformat()
+    answer = await schedule(bot, slack.alice, slack.dm(slack.alice), prompt="Say hello", at=at)
+    model.script(execute("schedule", {"prompt": "again", "cron": YEARLY}), repeat_result)
+    await make_due(bot, 1)
+    await slack.wait_for(answer.channel, answer.thread_ts, "Result: This turn was started by a schedule")
+    assert "Say hello" in model.requests[-2].last_user_text
+    assert await stored(bot) == []
+
+
+async def test_repeated_failures_pause_it_and_tell_the_owner_who_can_resume(world, slack, site):
+    bot = await world.start(schedule_min_minutes=0.01, schedule_failures=2)
+    args = {"url": f"{site.url}/a"}
+    thread = (await make(bot, slack.alice, slack.general, "fetch_url", FETCH, args)).thread_ts
+    await schedule(bot, slack.bob, slack.general, thread, tool="fetch_url", args=args, cron=YEARLY)
+
+    async def fire(expected):
+        before = len(bot.answers(slack.general, thread))
+        await make_due(bot, 1)
+        assert expected in (await bot.answer(slack.general, thread, before + 1)).shown
+
+    for verb, expected in (("remove", "was removed"), ("restore", "page /a"), ("remove", "was removed")):
+        await said(bot, slack.alice, f"{verb} fetch_url")
+        await fire(expected)
+    assert slack.pings == []
+    await fire("failed 2 times in a row")
+    assert slack.pings == [slack.bob.mention]
+
+    await make_due(bot, 1)
+    listed = await bot.command_reply(slack.bob, "schedules")
+    assert "paused after 2 failures" in listed.shown
+    assert re.search(
+        r"Resumed.*next on \w+ \d{4}-01-01 09:00", (await bot.click_reply(slack.bob, listed, "Resume")).shown
+    )
+    assert "not paused" in (await bot.click_reply(slack.bob, listed, "Resume")).shown
+    assert len(showing(bot, slack.general, thread, "was removed")) == 3
+
+
+async def test_bad_requests_and_the_limits_are_explained(world, slack, model):
+    bot = await world.start(schedules_per_person=1, schedule_min_minutes=60)
+    thread = (
+        await make(bot, slack.alice, slack.general, "add", args={"n": 1}, parameters={"required": ["n"]})
+    ).thread_ts
+    await bot.ask(slack.alice, slack.general, "x", build("untried", "console.log(1)"), "Stored.", thread=thread)
+    cases = [
+        ({"cron": YEARLY, "prompt": " "}, "either `tool`"),
+        ({"tool": "add", "prompt": "x", "cron": YEARLY}, "either `tool`"),
+        ({"prompt": "x"}, "either `cron`"),
+        ({"prompt": "x", "cron": "*/30 * * * *"}, "at most every 60 minutes"),
+        ({"prompt": "x", "at": "2001-01-01T09:00"}, "has passed"),
+        ({"prompt": "x", "at": "9999-12-31T23:59-12:00"}, "too far off"),
+        ({"tool": "ad", "cron": YEARLY}, "nearest names are: add"),
+        ({"tool": "add", "cron": YEARLY}, "Wrong arguments for add"),
+        ({"tool": "untried", "cron": YEARLY}, "has not run successfully"),
+        ({"prompt": "x", "cron": YEARLY, "channel": slack.random}, "Wrong arguments for schedule"),
+        ({"action": "cancel"}, "give its `id`"),
+        ({"tool": "add", "args": '{"n": 1}', "cron": YEARLY, "at": None}, "Schedule 1: run add v1"),
+        ({"tool": "add", "args": {"n": 1}, "cron": YEARLY}, "already set up"),
+        ({"prompt": "x", "cron": YEARLY}, "may have 1 schedule"),
+        ({"action": "list"}, "Schedule 1: run add v1"),
+        ({"action": "cancel", "id": 1}, "Cancelled schedule 1"),
+        ({"action": "list"}, "no schedules"),
+    ]
+    first, *rest = (execute("schedule", args) for args, _ in cases)
+    await bot.ask(slack.alice, slack.general, "try", sum(rest, first), "Tried.", thread=thread)
+    for (_, expected), result in zip(cases, model.requests[-1].last_results, strict=True):
+        assert expected in result
+
+
+async def test_a_dm_schedule_is_not_shown_in_a_channel_even_to_its_owner_or_an_admin(bot, slack):
+    await schedule(bot, slack.alice, slack.dm(slack.alice), prompt="my diagnosis", cron=YEARLY)
+    for user in (slack.alice, slack.admin):
+        for args in ({"action": "list"}, {"action": "resume", "id": 1}, {"action": "cancel", "id": 1}):
+            assert "no schedule" in await use(bot, user, slack.general, "schedule", args)
+    assert "diagnosis" not in await said(bot, slack.admin, "schedules")
+    assert "diagnosis" in await said(bot, slack.alice, "schedules")
+
+
+async def test_a_scheduled_write_waits_with_one_card_while_other_schedules_go_on(bot, slack, model, site):
+    card = await ask_for_card(bot, slack.alice, slack.general, build("post", POST, {"url": site.url}, writes=True))
+    thread = card.thread_ts
+    model.script("Posted.")
+    await slack.click(slack.alice, card, "Approve")
+    await slack.wait_for(slack.general, thread, "Posted.")
+    await schedule(bot, slack.alice, slack.general, thread, tool="post", args={"url": site.url}, cron=EVERY_SECOND)
+    card = await card_in(bot, slack.general, thread)
+    clock = (await make(bot, slack.bob, slack.random, "tally", COUNT)).thread_ts
+    await schedule(bot, slack.bob, slack.random, clock, tool="tally", cron=EVERY_SECOND)
+    await slack.wait_for(slack.random, clock, "count 3")
+    assert len(showing(bot, slack.general, thread, "[Approve]")) == len(site.hits) == 1
+    await slack.click(slack.alice, card, "Always allow")
+    await eventually(lambda: len(site.hits) >= 3)
