@@ -41,6 +41,10 @@ class Runner:
         `cause` is the message to carry on with after an approval. The operator's own command has none, and asks nobody.
         """
         job = await self._permitted_job(caller, tool, args, cause)
+        if job.credentials or job.writes:
+            # A run that acts in someone's name must be on record even if the process dies during it.
+            hosts = tool.definition.hosts or ()
+            await self._audit.record(caller, "started", tool, hosts=hosts, secrets=tool.definition.secrets)
         try:
             result = await self._while_in_use(caller, tool, job)
         except (asyncio.CancelledError, Refusal):

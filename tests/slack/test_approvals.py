@@ -117,7 +117,7 @@ async def test_a_write_with_a_secret_needs_both_and_a_slash_command_stays_privat
 async def test_an_approval_expires_and_the_agent_view_stops_waiting(world, slack, site):
     slack.agent = True
     slack.scopes.add("assistant:write")
-    bot = await world.start(approval_hours=2 / 3600, agent_view=True)
+    bot = await world.start(approval_hours=4 / 3600, agent_view=True)
     waiting = await bot.ask(slack.alice, slack.general, "do it", build_post(site))
     thread = waiting.thread_ts
     stale = copy.copy(await card_in(bot, slack.general, thread))
@@ -139,7 +139,7 @@ async def test_an_approved_write_cut_short_by_a_crash_asks_again_before_it_repea
     await bot.start()
     await slack.click(slack.alice, await slack.wait_for(slack.general, card.thread_ts, "I was restarted"), "Retry")
     await card_in(bot, slack.general, card.thread_ts)
-    assert len(site.hits) == 1
+    assert len(site.hits) == len(await audit(bot, action="started")) == 1
 
 
 async def test_a_tool_disabled_while_its_card_waits_does_not_run(bot, slack, model, site):

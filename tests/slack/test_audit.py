@@ -30,20 +30,22 @@ async def test_it_says_who_did_what_holds_no_content_and_cannot_be_changed(bot, 
         ("Ada", "secret_set", "API_TOKEN", "ok"),
         ("Alice", "built", "call_api", "ok"),
         ("Ada", "approved", "call_api", "secret"),
+        ("Alice", "started", "call_api", "ok"),
         ("Alice", "ran", "call_api", "ok"),
         ("Alice", "released", "call_api", "ok"),
+        ("Bob", "started", "call_api", "ok"),
         ("Bob", "ran", "call_api", "failed"),
         ("Bob", "scheduled", "prompt", "schedule 1"),
         ("Ada", "disabled", "call_api", "ok"),
         ("Alice", "removed", "call_api", "ok"),
     ]
-    assert entries[3]["hosts"][0].startswith("127.0.0.1")
-    assert (entries[3]["version"], entries[3]["channel"]) == (1, slack.general)
+    assert entries[4]["hosts"][0].startswith("127.0.0.1")
+    assert (entries[4]["version"], entries[4]["channel"]) == (1, slack.general)
     assert TOKEN not in output and "confidential" not in output
     _, output, _ = await bot.cli(
         "audit", "--json", "--actor", slack.bob, "--action", "ran", "--workspace", slack.workspace
     )
-    assert json.loads(output) == entries[5]
+    assert json.loads(output) == entries[7]
 
     async with open_database(bot.settings.data_dir) as db:
         for statement in ("DELETE FROM audit", "UPDATE audit SET actor = ''"):

@@ -129,3 +129,13 @@ async def test_hostile_and_huge_tools_stay_text_within_slacks_limits(bot, slack)
     assert len((await bot.open_modal(slack.bob, shown, "View code")).shown) > 80_000
     assert name in (await slack.open_home(slack.alice)).shown
     assert slack.pings == []
+
+
+async def test_one_persons_slow_runs_leave_room_for_others(world, slack, site):
+    bot = await world.start(max_runs=2)
+    await bot.ask(slack.alice, slack.general, "fetch", build_fetch(f"{site.url}/a"), "ok")
+    for channel in (slack.general, slack.random, slack.private):
+        await slack.command(slack.alice, channel, f'run fetch_url {{"url": "{site.url}/hang"}}', wait=False)
+    await eventually(lambda: len(site.hits) > 1)
+    assert "page /b" in await said(bot, slack.bob, f'run fetch_url {{"url": "{site.url}/b"}}')
+    assert [path for _, path, _ in site.hits] == ["/a", "/hang", "/b"]

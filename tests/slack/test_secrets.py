@@ -1,6 +1,8 @@
 """Secrets that code can use and never read."""
 
+import asyncio
 import stat
+import sys
 
 from cryptography.fernet import Fernet
 
@@ -131,3 +133,32 @@ async def test_the_key_may_come_from_a_setting_and_a_wrong_one_is_explained(worl
     assert not (bot.settings.data_dir / "secret.key").exists()
     await bot.restart(secret_key=Fernet.generate_key().decode())
     assert "encrypted with another key" in await said(bot, slack.bob, f'run call_api {{"url": "{site.url}"}}')
+
+
+async def test_a_secret_goes_in_a_query_only_where_the_form_allowed_it(bot, slack, site):
+    building = build_api(
+        f"{site.url}/a", "console.log(await (await fetch(args.url + '?k={{secret:API_TOKEN}}')).text())"
+    )
+    for ticked, expected in (([], "may not go in a URL"), (["yes"], "page /a")):
+        await add_secret(bot, slack.admin, "shared", in_query=ticked)
+        assert expected in (await approved(bot, slack.admin, slack.admin, slack.general, building)).markdown
+
+
+async def test_the_operators_secret_is_decided_by_admins(world, slack, model, site):
+    bot = await world.start(admins=slack.bob)
+    words = ("secrets", "set", "API_TOKEN", "--host", site.host, "--workspace", slack.workspace)
+    setting = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "tendril_bot", *words, env=bot.environment, cwd=bot.folder, stdin=-1
+    )
+    await setting.communicate(TOKEN.encode())
+    dm = slack.dm(slack.alice)
+    card = await ask_for_card(bot, slack.alice, dm, build_api(site.url))
+    assert "until an admin" in card.shown
+    await card_in(bot, slack.dm(slack.bob), None)
+    review = await bot.open_modal(slack.admin, await slack.open_home(slack.admin), "Review")
+    assert WITH_TOKEN in (await bot.open_modal(slack.admin, review, "View code")).shown
+    slack.close_modal(slack.admin)
+    model.script("Called.")
+    await slack.click(slack.admin, review, "Approve")
+    await slack.wait_for(dm, card.thread_ts, "Called.")
+    assert site.hits[0][2]["Authorization"] == f"Bearer {TOKEN}"

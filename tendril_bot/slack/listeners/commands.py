@@ -71,7 +71,7 @@ async def _command(command: Interaction) -> None:
         )
     elif word == "forget":
         warning = (
-            "This deletes your DM conversations with me, their files and schedules, and your private tools, for good."
+            "This deletes your DM conversations with me, with their files, schedules and tools. It cannot be undone."
         )
         await command.tell(warning, blocks.actions(blocks.button("Delete them", "forget", "yes", "danger")))
     else:

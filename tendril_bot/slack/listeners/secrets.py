@@ -56,7 +56,7 @@ async def _save(form: Interaction) -> str:
     )
     form.bot.after_ack(_refresh_home(form))
     serves = "the whole workspace" if shared else "only your DMs with me"
-    retry = "If a request needed it, press Retry under the answer" + ("." if shared else ", or ask again in a DM.")
+    retry = f"If a request needed it, press Retry or ask again{'' if shared else ' in a DM'}."
     return f"Saved {secret.name} for {clip(', '.join(secret.hosts), 1000)}. It serves {serves}. {retry}"
 
 

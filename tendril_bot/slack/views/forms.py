@@ -158,7 +158,7 @@ def schedule_form(tool: Tool, args: Json, timezone: str, metadata: str) -> Json:
             "time",
             "At",
             {"type": "timepicker", "initial_time": "09:00"},
-            f"In {timezone}. Every hour uses only the minutes.",
+            f"In {timezone}. For Every hour, only the minutes count.",
         ),
         blocks.field("cron", "Or a cron expression", blocks.text_input(), "Such as */30 9-17 * * 1-5", optional=True),
         blocks.field("broadcast", "Where", broadcast, optional=True),

@@ -53,7 +53,8 @@ def decisions(waiting: Sequence[tuple[Approval, Tool]]) -> list[Json]:
 
 def allowances(names: Sequence[str]) -> list[Json]:
     text = f"You chose Always allow for {clip(', '.join(names), 1000)}."
-    return [blocks.section(text, blocks.button("Ask me again", "ask_again", "all"))] if names else []
+    row = blocks.section(text, blocks.button("Ask me again", "ask_again", "all"))
+    return [blocks.header("Runs without asking"), row] if names else []
 
 
 def tool_list(person: Person, place: Place, page: Sequence[Tool], total: int, health: dict[int, Health]) -> list[Json]:
