@@ -21,6 +21,7 @@ from tendril_bot.registry import Registry
 from tendril_bot.services import open_services
 from tendril_bot.settings import Settings
 from tests.harness import World, build_fetch, eventually, execute, open_world, repeat_result
+from tests.model_cache import share_model_cache
 from tests.standins.models.replies import Reply, call
 from tests.standins.models.request import Request
 
@@ -120,6 +121,7 @@ async def measure(tools: list[Json], queries: list[Json], model: str, scratch: P
     async with open_world(scratch, rate_scale=None) as world:
         # With learning on, each turn would make the later ones easier.
         world.options |= {"embedding_model": model, "learned_requests": 0, "daily_tokens_per_person": 0}
+        share_model_cache(world.settings.data_dir)
         operator = Caller(Session(world.slack.workspace.id, "cost", "1"), OPERATOR, sees_all=True)
         async with open_services(world.settings) as services:
             if problems := (await services.registry.import_folder(operator, scratch / "tools")).problems:

@@ -14,7 +14,8 @@ from typing import Any
 
 import psutil
 
-from tests.harness import World, build, execute, is_answer, open_world
+from tests.harness import World, build, eventually, execute, is_answer, open_world
+from tests.model_cache import share_model_cache
 from tests.standins import say
 
 MODEL_CALLS = 2
@@ -32,11 +33,12 @@ class Burst:
 
 async def prepare(world: World, model_seconds: float, embedding_model: str) -> None:
     slack = world.slack
+    share_model_cache(world.settings.data_dir)
     await world.spawn(embedding_model=embedding_model, log_level="info")
     await world.ask(slack.alice, slack.general, "double 1", build("double", DOUBLE, {"n": 1}, "Doubles a number."), "2")
     # The first answer is in by now; a search model, if there is one, may still be loading.
-    while embedding_model != "none" and not re.search("(The|load the) search model", world.log.read_text()):
-        await asyncio.sleep(0.2)
+    if embedding_model != "none":
+        await eventually(lambda: "The search model is loaded" in world.log.read_text(), timeout=120)
 
     def respond(request: Any) -> Any:
         if request.last_results:

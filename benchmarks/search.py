@@ -23,6 +23,7 @@ from tendril_bot.registry.text import parts
 from tendril_bot.settings import Settings
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.database import open_database
+from tests.model_cache import share_model_cache
 
 CALLER = Caller(Session("benchmark", "search", "1"), OPERATOR)
 LEARNED = 1_000
@@ -45,11 +46,10 @@ def show(label: str, figure: str) -> None:
 
 
 @asynccontextmanager
-async def imported(tools: list[Json], model: str, models: Path) -> AsyncIterator[Registry]:
+async def imported(tools: list[Json], model: str) -> AsyncIterator[Registry]:
     with tempfile.TemporaryDirectory() as scratch:
         settings = Settings(data_dir=Path(scratch, "data"), embedding_model=model)
-        (settings.data_dir / "cache").mkdir(parents=True)
-        (settings.data_dir / "cache" / "models").symlink_to(models)
+        share_model_cache(settings.data_dir)
         write_exchange_folder(Path(scratch, "tools"), tools)
         async with open_database(settings.data_dir) as db, Registry(db, settings, Audit(db)) as registry:
             if not await registry.search_ready() and model != "none":
@@ -103,12 +103,12 @@ async def measure_learning(registry: Registry, history: list[Json], queries: lis
     await measure_quality(registry, queries, f"Recall@5 after learning {len(history):,} requests")
 
 
-async def run(data: Path, model: str, models: Path) -> None:
+async def run(data: Path, model: str) -> None:
     for title, file in (("ToolE with triggers", "toole/tools_with_triggers"), ("Seal-Tools", "seal_tools/tools")):
         path = data / f"{file}.jsonl"
         tools, queries = read_lines(path), read_lines(path.with_name("dev.jsonl"))
         print(f"{title}, {len(tools):,} tools, model {model}")
-        async with imported(tools, model, models) as registry:
+        async with imported(tools, model) as registry:
             await measure_search(registry, queries)
             if (history := path.with_name("history.jsonl")).exists():
                 await measure_learning(registry, read_lines(history)[:LEARNED], queries)
@@ -121,8 +121,7 @@ def main() -> None:
     arguments = parser.parse_args()
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     try:
-        with tempfile.TemporaryDirectory() as models:
-            asyncio.run(run(arguments.data, arguments.model, Path(models)))
+        asyncio.run(run(arguments.data, arguments.model))
     except (Refusal, OSError) as error:
         sys.exit(str(error))
 

@@ -68,7 +68,7 @@ def restore_from(settings: Settings, archive: Path) -> Path | None:
     if not archive.is_file():
         raise Refusal(f"There is no file {archive}. Name an archive that `tendril backup` made.")
     data.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with _bot_kept_out(data), tempfile.TemporaryDirectory(dir=data, prefix=".restore-") as scratch:
+    with _bot_kept_out(settings), tempfile.TemporaryDirectory(dir=data, prefix=".restore-") as scratch:
         _extract(archive, Path(scratch))
         require_sound(Path(scratch, FILE_NAME), shown_as=archive)
         if is_open_elsewhere(data / FILE_NAME):
@@ -134,11 +134,11 @@ def _extract_file(members: tarfile.TarFile, member: tarfile.TarInfo, into: Path)
 
 
 @contextmanager
-def _bot_kept_out(data: Path) -> Iterator[None]:
+def _bot_kept_out(settings: Settings) -> Iterator[None]:
     try:
-        held = FileLock(data / "serve.lock").acquire(timeout=0)
+        held = FileLock(settings.serve_lock).acquire(timeout=0)
     except Timeout:
-        raise Refusal(f"A bot is running on {data}. Stop it, then restore.") from None
+        raise Refusal(f"A bot is running on {settings.data_dir}. Stop it, then restore.") from None
     with held:
         yield
 

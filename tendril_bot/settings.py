@@ -71,6 +71,7 @@ class Settings(BaseSettings):
 
     # Registry
     embedding_model: str = "Xenova/all-MiniLM-L6-v2"
+    embedding_retry_seconds: Amount = 600
     search_results: Count = 5
     list_limit: Count = 50
     max_code_kb: Count = 200
@@ -133,6 +134,10 @@ class Settings(BaseSettings):
     @classmethod
     def _make_absolute(cls, value: Path) -> Path:
         return value.expanduser().resolve()
+
+    @property
+    def serve_lock(self) -> Path:
+        return self.data_dir / "serve.lock"
 
     def workspace_dir(self, workspace: str) -> Path:
         return self.data_dir / "workspaces" / _path_part(workspace)

@@ -130,7 +130,6 @@ class Dialogue:
 
     async def _before_model_call(self, event: BeforeModelCallEvent) -> None:
         self._is_calling = False
-        # Strands' own token limit leaves out cached tokens on some providers.
         if self._progress.usage.tokens >= self._settings.turn_tokens:
             raise OutOfBudget(f"I stopped at the limit of {self._settings.turn_tokens:,} tokens for one turn.")
         await self._services.budgets.check(self._caller)
@@ -149,11 +148,7 @@ class Dialogue:
 
     def _usage_so_far(self, context: InvocationContext) -> Usage:
         """Read from the invocation, which also counts the calls that summarise."""
-        before, usage = self._before_invocation, context.usage
-        tokens = usage["totalTokens"]
-        if self._settings.provider == "anthropic":
-            tokens = usage["inputTokens"] + usage["outputTokens"]
-            tokens += usage.get("cacheReadInputTokens", 0) + usage.get("cacheWriteInputTokens", 0)
+        before, tokens = self._before_invocation, context.usage["totalTokens"]
         dollars = self._mind.prices.estimate(context).total_usd
         return Usage(
             self._progress.usage.model_calls + 1, before.tokens + tokens, dollars and dollars + (before.dollars or 0)

@@ -7,6 +7,7 @@ from strands.types.content import ContentBlock, Message, Messages
 from strands.types.session import decode_bytes_values, encode_bytes_values
 
 from tendril_bot.agent.briefing import MAX_MEDIA, is_for_one_turn
+from tendril_bot.agent.specs import SEARCH
 from tendril_bot.wording import compact, head_and_tail
 
 FLATTENED_CHARS = 60_000
@@ -18,9 +19,7 @@ def restore(agent: Agent, stored: str) -> None:
 
 
 def dump(agent: Agent) -> str:
-    for message in agent.messages:
-        if message["role"] == "user":
-            message["content"] = [block for block in message["content"] if not is_for_one_turn(block)]
+    _drop_match_lists(agent.messages)
     return json.dumps(encode_bytes_values(agent.take_snapshot(include=["messages"]).to_dict()))
 
 
@@ -66,6 +65,23 @@ def flattened(messages: Messages) -> Messages:
 
 def is_media(block: ContentBlock) -> bool:
     return "image" in block or "document" in block
+
+
+def _drop_match_lists(messages: Messages) -> None:
+    """Each turn gets a fresh search, so old results would only cost tokens."""
+    searches = set()
+    for message in messages:
+        if message["role"] == "user":
+            message["content"] = [block for block in message["content"] if not is_for_one_turn(block)]
+        for block in message["content"]:
+            if (use := block.get("toolUse")) and use["name"] == SEARCH["name"] and not _asks_for_source(use["input"]):
+                searches.add(use["toolUseId"])
+            elif (result := block.get("toolResult")) and result["toolUseId"] in searches:
+                result["content"] = [{"text": "[An old list of tools, left out.]"}]
+
+
+def _asks_for_source(given: object) -> bool:
+    return isinstance(given, dict) and bool(given.get("name"))
 
 
 def _as_text(block: ContentBlock) -> str:

@@ -10,18 +10,17 @@ from strands.types.tools import ToolResult, ToolSpec, ToolUse
 
 from tendril_bot import faults
 from tendril_bot.agent import specs
+from tendril_bot.agent.matches import match_list
 from tendril_bot.agent.progress import Progress
 from tendril_bot.agent.scheduling import SCHEDULE, is_about_schedules, run_schedule
 from tendril_bot.control.approvals import NeedsApproval
 from tendril_bot.control.vault import MissingSecrets
-from tendril_bot.domain import Caller, Definition, Json, Message, Refusal, Run, Tool
+from tendril_bot.domain import Caller, Json, Message, Refusal, Run, Tool
 from tendril_bot.registry import UnknownTool, clean_code, parse_args, parse_definition
 from tendril_bot.sandbox import Folder
 from tendril_bot.services import Services
 from tendril_bot.wording import clip, compact, count, head_and_tail
 
-# Bounds a match list whatever the registry holds. A larger schema is fetched by name.
-MATCH_CHARS = 1100
 ERROR_CHARS = 4000
 
 
@@ -56,7 +55,7 @@ class Toolbox:
             ending.title = "Searched the registry"
             ending.detail = f"Closest: {', '.join(each.name for each in found)}" if found else "Nothing fits"
         self._services.sandbox.prepare(self._folder, imports=any(tool.packages for tool in tools[:1]))
-        return "\n".join(_match(each) for each in found) or "No stored tool matches."
+        return match_list(found)
 
     async def run(self, tool: Tool, args: Json) -> Run | None:
         """None if the run waits for approval."""
@@ -106,7 +105,7 @@ class Toolbox:
 
     async def _read(self, name: str) -> Report:
         if name == SCHEDULE.name:
-            return Report(_match(SCHEDULE))
+            return Report(match_list([SCHEDULE]))
         with self._progress.step("read", f"Reading {name}") as ending:
             tool = await self._registry.get(self._caller, name)
             source = await self._registry.source(tool)
@@ -200,14 +199,3 @@ def _text(given: Json, name: str) -> str:
     if not isinstance(value, str):
         raise Refusal(f"`{name}` must be a string.")
     return value if name == "code" else value.strip()
-
-
-def _match(definition: Definition) -> str:
-    shown: Json = {"name": definition.name, "capability": clip(definition.capability, 300)}
-    if definition.suppression:
-        shown["not_for"] = clip("; ".join(definition.suppression), 200)
-    if definition.parameters is not None:
-        shown["parameters"] = definition.parameters
-    if len(compact(shown).encode()) > MATCH_CHARS:
-        shown["parameters"] = "Large: get it with searchCapabilities and this name."
-    return compact(shown)

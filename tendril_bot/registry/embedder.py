@@ -1,7 +1,9 @@
 """Loads the embedding model in the background, and gives every stored phrase its vector."""
 
 import asyncio
+import math
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
@@ -32,6 +34,8 @@ class Embedder:
         self._model: EmbeddingModel | None = None
         self._loading: asyncio.Task[None] | None = None
         self._filling: asyncio.Task[None] | None = None
+        self._retry_at = math.inf
+        self._retry_seconds = settings.embedding_retry_seconds
         self._behind = False
         self._embedded_up_to = 0
 
@@ -56,6 +60,9 @@ class Embedder:
 
     async def embed(self, texts: list[str]) -> "Floats | None":
         """None while there is no model."""
+        if time.monotonic() > self._retry_at:
+            self._loading, self._retry_at = None, math.inf
+            self.start()
         return await asyncio.wrap_future(self._thread.submit(self._model.embed, texts)) if self._model else None
 
     async def close(self) -> None:
@@ -75,10 +82,11 @@ class Embedder:
         except Exception as error:
             log.warning(
                 "Cannot load the search model, so full-text search serves alone."
-                " Check the network and TENDRIL_EMBEDDING_MODEL, then restart",
+                " Check the network and TENDRIL_EMBEDDING_MODEL",
                 model=self._name,
                 error=f"{type(error).__name__}: {error}",
             )
+            self._retry_at = time.monotonic() + self._retry_seconds
             return
         self._model = model
         log.info("The search model is loaded", model=self._name)

@@ -20,7 +20,6 @@ from tendril_bot.slack.connection import open_port, open_socket
 
 log = structlog.get_logger()
 
-LOCK_FILE = "serve.lock"
 SLACK_SECONDS = 30
 FLUSH_SECONDS = 3
 
@@ -73,7 +72,7 @@ async def _run(bot: Bot) -> None:
 def _only_server(settings: Settings) -> Iterator[None]:
     try:
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = FileLock(settings.data_dir / LOCK_FILE).acquire(blocking=False)
+        lock = FileLock(settings.serve_lock).acquire(blocking=False)
     except Timeout:
         raise Refusal(
             f"Another `tendril serve` is already running on {settings.data_dir}. Stop it, or set TENDRIL_DATA_DIR."

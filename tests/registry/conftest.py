@@ -6,6 +6,7 @@ from tendril_bot.registry import Registry
 from tendril_bot.settings import Settings
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.database import open_database
+from tests.model_cache import share_model_cache
 
 
 @pytest.fixture
@@ -27,10 +28,8 @@ async def registry(open_registry):
 
 
 @pytest.fixture
-def model_name(settings, pytestconfig):
-    """The default model, downloaded once into pytest's cache."""
-    (settings.data_dir / "cache").mkdir(parents=True)
-    (settings.data_dir / "cache" / "models").symlink_to(pytestconfig.cache.mkdir("models"))
+def model_name(settings):
+    share_model_cache(settings.data_dir)
     return Settings().embedding_model
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -142,6 +143,18 @@ async def test_without_its_model_search_goes_on_and_the_log_says_so(open_registr
     assert logs[-1]["log_level"] == "warning" and "full-text search serves alone" in logs[-1]["event"]
     await stock(registry)
     assert await found(registry, HERE, "weather") == ["get_weather"]
+
+
+async def test_a_model_that_failed_to_load_is_tried_again(with_model, open_registry, settings, tmp_path):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    registry = await open_registry(embedding_model=str(folder), embedding_retry_seconds=1e-6)
+    assert not await registry.search_ready()
+    [snapshot] = (settings.data_dir / "cache" / "models").glob("*all-MiniLM-L6-v2/snapshots/*")
+    shutil.copytree(snapshot, folder, dirs_exist_ok=True)
+    await stock(registry)
+    await found(registry, HERE, "weather")
+    assert await registry.search_ready()
 
 
 SEARCH_THEN_EXIT = """

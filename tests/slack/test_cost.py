@@ -60,13 +60,12 @@ NON_ASCII_SHAPES = {
     "emoji": depots(20, **wordy("📦🚚")),
     "russian schemas": depots(20, parameters=schema(5, "Отчёт о складе. " * 5)),
 }
-ESCAPED = pytest.mark.xfail(strict=True, reason="a match is bounded before JSON escapes its non-ASCII characters")
 
 
 @pytest.mark.parametrize(
     "stored",
     [pytest.param(tools, id=shape) for shape, tools in SHAPES.items()]
-    + [pytest.param(tools, id=shape, marks=ESCAPED) for shape, tools in NON_ASCII_SHAPES.items()],
+    + [pytest.param(tools, id=shape) for shape, tools in NON_ASCII_SHAPES.items()],
 )
 async def test_reuse_is_two_calls_within_the_byte_limit(world, model, stored):
     tools = await start_with(world, stored)

@@ -53,7 +53,9 @@ async def test_steps_show_while_the_tool_runs(bot, slack, model, site):
 async def test_the_cached_prefix_never_varies_and_match_lists_do_not_pile_up(bot, slack, model):
     first = await bot.ask(slack.alice, slack.general, "add", build("add_numbers", "console.log(3)", {}), "3")
     for _ in range(3):
-        await bot.ask(slack.bob, slack.general, "add numbers", "ok", thread=first.thread_ts)
+        search = call("searchCapabilities", {"query": "add numbers"})
+        await bot.ask(slack.bob, slack.general, "add numbers", search, "ok", thread=first.thread_ts)
+    assert model.requests[-1].text.count('{"name": "add_numbers", "capability"') == 2
     assert len({json.dumps([each.body["system"], each.body["toolConfig"]]) for each in model.requests}) == 1
     assert "cachePoint" in model.requests[0].body["system"][-1]
     assert model.requests[-1].text.count("<registry>") == 1
