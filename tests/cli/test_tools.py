@@ -17,8 +17,10 @@ async def test_run_prints_the_exact_output_and_is_audited(tendril):
     [listed] = (await tendril.ok("tools", "list", "--json")).json
     assert (listed["name"], listed["runs"], listed["successes"]) == ("echo", 1, 1)
     entries = (await tendril.ok("audit", "--json")).json_lines
-    assert [(each["actor"], each["action"]) for each in entries] == [("operator", "imported"), ("operator", "ran")]
-    assert (await tendril.ok("audit", "--json", "--action", "ran", "--tool", "echo")).json_lines == entries[1:]
+    assert [(each["actor"], each["action"]) for each in entries] == [
+        ("operator", action) for action in ("imported", "started", "ran")
+    ]
+    assert (await tendril.ok("audit", "--json", "--action", "ran", "--tool", "echo")).json_lines == entries[2:]
     assert (await tendril.ok("audit", "--json", "--since", "2999-01-01")).out == ""
     assert "echo v1" in (await tendril.ok("audit", "--actor", "operator")).out
 
