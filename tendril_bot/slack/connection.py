@@ -1,7 +1,6 @@
 """How Slack reaches the bot: Socket Mode, signed HTTP, or both; and the health endpoint."""
 
 import asyncio
-import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -73,7 +72,7 @@ def _routes(app: AsyncApp, bot: Bot, socket: AsyncSocketModeHandler | None) -> w
         return await to_aiohttp_response(await app.async_dispatch(await to_bolt_request(request)))
 
     async def health(_: web.Request) -> web.Response:
-        slack, database = await asyncio.gather(_slack_is_up(bot, socket), _database_is_up(bot))
+        slack, database = await asyncio.gather(_slack_is_up(bot, socket), bot.services.db.is_writable(HEALTH_SECONDS))
         return web.json_response({"slack": slack, "database": database}, status=200 if slack and database else 503)
 
     routes = web.Application()
@@ -101,13 +100,5 @@ async def _slack_is_up(bot: Bot, socket: AsyncSocketModeHandler | None) -> bool:
     except SlackRefused:
         return not token
     except (SlackDown, TimeoutError):
-        return False
-    return True
-
-
-async def _database_is_up(bot: Bot) -> bool:
-    try:
-        await asyncio.wait_for(bot.services.db.check_writable(), HEALTH_SECONDS)
-    except (sqlite3.Error, TimeoutError):
         return False
     return True

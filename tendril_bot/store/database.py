@@ -49,9 +49,13 @@ class Database:
         """One statement, synced to disk before it returns. It does not queue behind ordinary statements."""
         return list(await self._connection(self._durable).execute_fetchall(sql, parameters))
 
-    async def check_writable(self) -> None:
+    async def is_writable(self, within: float) -> bool:
         """Takes the write lock and changes nothing."""
-        await self.all("DELETE FROM notes WHERE id = 0")
+        try:
+            await asyncio.wait_for(self.all("DELETE FROM notes WHERE id = 0"), within)
+        except (sqlite3.Error, TimeoutError):
+            return False
+        return True
 
     async def erase_deleted(self) -> None:
         """Empties the write-ahead log, which still holds deleted rows."""
