@@ -25,7 +25,7 @@ from tendril_bot.store.audit import Audit
 from tendril_bot.store.database import open_database
 from tests.model_cache import share_model_cache
 
-CALLER = Caller(Session("benchmark", "search", "1"), OPERATOR)
+CALLER = Caller(Session("benchmark", "search", "1"), OPERATOR, sees_all=True)
 LEARNED = 1_000
 AT_ONCE = 100
 

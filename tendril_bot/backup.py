@@ -26,6 +26,8 @@ WORKSPACES = "workspaces"
 # All that cannot be fetched again. The database is last, so that a restore moves it in after its files.
 CONTENTS = (WORKSPACES, KEY_FILE, FILE_NAME)
 JOURNALS = (f"{FILE_NAME}-wal", f"{FILE_NAME}-shm")
+# A tool can nest folders deeper than a walk can follow, or a restore can name.
+MAX_FOLDER_BYTES = 700
 
 
 @dataclass
@@ -87,7 +89,11 @@ def _add_workspaces(archive: tarfile.TarFile, root: Path, backup: Backup) -> Non
         if not isinstance(error, FileNotFoundError):
             backup.unreadable.append(Path(error.filename))
 
-    for folder, _, names, descriptor in os.fwalk(root, onerror=note) if root.is_dir() else ():
+    for folder, inner, names, descriptor in os.fwalk(root, onerror=note) if root.is_dir() else ():
+        if len(os.fsencode(folder)) - len(os.fsencode(root)) > MAX_FOLDER_BYTES:
+            backup.unreadable.append(WORKSPACES / Path(folder).relative_to(root))
+            inner.clear()
+            continue
         for name in names:
             member = tarfile.TarInfo(str(WORKSPACES / Path(folder, name).relative_to(root)))
             try:

@@ -16,7 +16,6 @@ from tendril_bot.control.cipher import Cipher
 from tendril_bot.domain import Refusal
 from tendril_bot.registry import Registry
 from tendril_bot.sandbox import Job, Sandbox
-from tendril_bot.sandbox.wall import Wall
 from tendril_bot.settings import MB, Settings, variable_name
 from tendril_bot.slack.checks import check_app_token, check_bot_token, require_settings
 from tendril_bot.store.audit import Audit
@@ -71,10 +70,12 @@ async def _finding(name: str, check: Check, settings: Settings) -> Finding:
 
 async def _setting_names(_: Settings) -> str:
     known = [variable_name(field) for field in Settings.model_fields]
-    for name in os.environ:
-        if name.startswith("TENDRIL_") and name not in known:
-            [nearest] = difflib.get_close_matches(name, known, 1, cutoff=0)
-            raise Shortfall(f"{name} is not a setting, so it does nothing. Did you mean {nearest}?")
+    if mistakes := [
+        f"{name} is not a setting, so it does nothing. Did you mean {difflib.get_close_matches(name, known, 1, 0)[0]}?"
+        for name in os.environ
+        if name.startswith("TENDRIL_") and name not in known
+    ]:
+        raise Shortfall(" ".join(mistakes))
     return "Every TENDRIL_ variable is a setting."
 
 
@@ -107,7 +108,7 @@ async def _deno(settings: Settings) -> str:
 
 
 async def _wall(settings: Settings) -> str:
-    wall = Wall.probe()
+    wall = Sandbox.probe_wall()
     if not wall.is_whole:
         fault = Refusal if settings.require_wall else Shortfall
         raise fault(f"{wall}. For the whole wall, run on Linux 5.13 or later with Landlock and seccomp enabled.")

@@ -8,6 +8,10 @@ Json = dict[str, Any]
 # An audience says who may see something: the whole workspace, one private channel, or one person's DMs.
 EVERYONE = "workspace"
 LOCAL_WORKSPACE = "local"
+# The id of a workspace, channel or person. Ids become parts of paths.
+ID_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
+AUDIENCE_PATTERN = rf"{EVERYONE}|(user|channel):{ID_PATTERN}"
+SECRET_NAME_PATTERN = r"[A-Z][A-Z0-9_]{0,63}"
 
 
 def channel_audience(channel: str) -> str:
@@ -141,6 +145,8 @@ class Call:
     version_id: int | None = None
     # The approval that this very run was confirmed by.
     approval_id: int | None = None
+    # Set once an approved run has happened, so that Retry only asks the model again.
+    has_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -274,6 +280,8 @@ class Done:
     # Secrets that a tool needs and nobody has set, each with the hosts that the tool declares.
     missing_secrets: dict[str, tuple[str, ...]] = field(default_factory=dict)
     can_retry: bool = False
+    # False if the turn ended before the model was given the message.
+    reached_model: bool = False
 
 
 Event = Think | Act | Observe | Done

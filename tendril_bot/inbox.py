@@ -161,8 +161,9 @@ class Inbox:
         await self._finish(message, reply, done)
 
     async def _finish(self, message: Message, reply: Reply, done: Done) -> None:
-        failed = done.outcome in ("failed", "out_of_budget")
-        if message.schedule_id and await self._services.schedules.count_outcome(message.schedule_id, failed):
+        # A turn that waits or was stopped says nothing about whether its schedule works.
+        counts, failed = done.outcome not in ("waiting", "stopped"), done.outcome != "answered"
+        if message.schedule_id and counts and await self._services.schedules.count_outcome(message.schedule_id, failed):
             paused = (
                 f"<@{message.user}>, schedule {message.schedule_id} has failed {self._settings.schedule_failures} times"
                 " in a row, so I have paused it. Resume or cancel it with `/tendril schedules`."

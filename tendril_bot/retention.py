@@ -14,6 +14,7 @@ from tendril_bot.store.state import delete_state
 
 async def expire_sessions(services: Services) -> None:
     since = time.time() - services.settings.session_days * 86_400
+    await MessageStore(services.db).delete_firings(since)
     for session in await services.sessions.idle_since(since):
         # A message or a schedule may have woken it while the others were being deleted.
         if await services.sessions.is_idle(session, since):

@@ -48,7 +48,9 @@ class Runner:
         try:
             result = await self._while_in_use(caller, tool, job)
         except (asyncio.CancelledError, Refusal):
-            await self._audit.record(caller, "ran", tool, outcome="stopped", secrets=tool.definition.secrets)
+            await self._audit.record(
+                caller, "ran", tool, outcome="stopped", hosts=list(job.contacted), secrets=tool.definition.secrets
+            )
             raise
         # A Stop that comes now must not lose the record of a run that did happen.
         return await asyncio.shield(self._record(caller, tool, args, result))

@@ -20,5 +20,6 @@ async def open_runtime(settings: Settings) -> AsyncIterator[tuple[Services, Mind
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(settings.max_turns + SPARE_THREADS))
     start_telemetry()
     async with open_model(settings) as model, open_services(settings) as services:
+        services.sandbox.log_wall()
         services.registry.load_search_model()
         yield services, Mind(model)

@@ -43,4 +43,5 @@ async def open_services(settings: Settings) -> AsyncIterator[Services]:
         Registry(db, settings, Audit(db)) as registry,
         Sandbox(settings) as sandbox,
     ):
+        settings.workspaces_dir.mkdir(mode=0o700, exist_ok=True)
         yield Services(settings, db, registry, sandbox)

@@ -8,7 +8,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from tendril_bot.domain import Refusal, Session
+from tendril_bot.domain import ID_PATTERN, Refusal, Session
+from tendril_bot.hosts import normalise_host
 
 MB = 1024 * 1024
 DEFAULT_MODEL = "global.anthropic.claude-sonnet-4-6"
@@ -130,24 +131,36 @@ class Settings(BaseSettings):
     def _end_in_slash(cls, value: str) -> str:
         return value.rstrip("/") + "/"
 
+    @field_validator("allowed_hosts", "private_hosts")
+    @classmethod
+    def _require_hosts(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        try:
+            return tuple(each if each == "*" else normalise_host(each) for each in value)
+        except Refusal as refusal:
+            raise ValueError(str(refusal).removesuffix(".")) from None
+
     @field_validator("data_dir")
     @classmethod
     def _make_absolute(cls, value: Path) -> Path:
-        return value.expanduser().resolve()
+        return Path(os.path.expandvars(value)).expanduser().resolve()
 
     @property
     def serve_lock(self) -> Path:
         return self.data_dir / "serve.lock"
 
+    @property
+    def workspaces_dir(self) -> Path:
+        return self.data_dir / "workspaces"
+
     def workspace_dir(self, workspace: str) -> Path:
-        return self.data_dir / "workspaces" / _path_part(workspace)
+        return self.workspaces_dir / _path_part(workspace)
 
     def session_dir(self, session: Session) -> Path:
         return self.workspace_dir(session.workspace) / "threads" / _path_part(f"{session.channel}-{session.thread}")
 
 
 def _path_part(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", name):
+    if not re.fullmatch(ID_PATTERN, name):
         raise Refusal(f"{name!r} is not a valid id. Use letters, digits, dots and dashes, such as T0123ABC or local.")
     return name
 

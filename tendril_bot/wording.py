@@ -6,7 +6,7 @@ import re
 from tendril_bot.domain import Done
 
 
-def clip(text: str, limit: int) -> str:
+def clip(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 

@@ -1,6 +1,7 @@
 """The real bot between the two stand-ins, in this process or its own. Tests, the demo and benchmarks share it."""
 
 import asyncio
+import gc
 import os
 import sys
 from contextlib import asynccontextmanager, suppress
@@ -146,6 +147,8 @@ class World:
             self.task.cancel()
             with suppress(asyncio.CancelledError):
                 await self.task
+            # The bot exempts what it has loaded from collection, which in this process would pile up.
+            gc.unfreeze()
         if self.process and self.process.returncode is None:
             self.process.terminate()
             await self.process.wait()

@@ -42,9 +42,9 @@ def _as_refusal(error: Exception, settings: Settings) -> Refusal:
     if failures.is_unauthorised(error):
         return Refusal(f"{settings.provider} did not accept {_KEYS[settings.provider]}. Correct or renew it.")
     explained = failures.as_refusal(error, settings)
+    cause = one_line(str(error), 300) or type(error).__name__
     if isinstance(explained, Refusal) and not failures.is_transient(error):
-        return explained
-    cause = one_line(str(error), 200) or type(error).__name__
+        return explained if cause in str(explained) else Refusal(f"{explained} It said: {cause}")
     return Refusal(
         f"No answer from {settings.model_url or settings.provider} ({cause})."
         " Check the network and TENDRIL_MODEL_URL, or try again soon."

@@ -5,7 +5,7 @@ from importlib.resources import files
 from strands import Agent
 from strands.agent import AgentResult, InvocationContext
 from strands.context_manager import ContextManager, Offload
-from strands.hooks import AfterModelCallEvent, AfterToolsEvent, BeforeModelCallEvent
+from strands.hooks import AfterModelCallEvent, AfterToolsEvent, BeforeModelCallEvent, BeforeToolCallEvent
 from strands.models import Model
 from strands.tools.executors import SequentialToolExecutor
 from strands.types.content import ContentBlock
@@ -22,6 +22,7 @@ from tendril_bot.services import Services
 WAITING = "I need an approval before I can go on."
 CUT_CALL = "<host>\nYour call was cut off at the output limit; nothing was stored or run. Send a shorter one.\n</host>"
 CUT_TEXT = "<host>\nYour answer was cut off at the output limit. Continue exactly where it stopped.\n</host>"
+NOT_A_TOOL = "{} is not one of your three tools. Run a stored one with `execute`, or use `registerCapability`."
 NO_TEXT = "<host>\nYour reply was empty. Answer the person now.\n</host>"
 
 
@@ -52,7 +53,7 @@ class Dialogue:
             tool_executor=SequentialToolExecutor(),
             context_manager=ContextManager(strategies=[summarise], archive=False),
             retry_strategy=failures.VisibleRetries(self._settings, progress),
-            hooks=[self._before_model_call, self._after_model_call, self._after_tools],
+            hooks=[self._before_model_call, self._after_model_call, self._before_tool, self._after_tools],
             callback_handler=None,
             name="tendril",
         )
@@ -63,7 +64,7 @@ class Dialogue:
         if stored := await sessions.history(session):
             history.restore(self._agent, stored)
         history.keep_newest_media(self._agent.messages, sum(map(history.is_media, opening)))
-        keep = True
+        keep = self._progress.reached_model = True
         try:
             return await self._converse(opening)
         except Exception as error:
@@ -86,7 +87,7 @@ class Dialogue:
                 prompt = self._after_cut()
                 continue
             except Exception as error:
-                if not (may_flatten and failures.is_rejection(error)):
+                if not (may_flatten and self._flattening_may_cure(error)):
                     raise
                 self._agent.messages, prompt, may_flatten = history.flattened(self._agent.messages), None, False
                 continue
@@ -118,12 +119,21 @@ class Dialogue:
         if result.stop_reason in ("content_filtered", "refusal", "guardrail_intervened"):
             raise Refusal("The model provider's safety filter stopped this answer.")
 
+    def _flattening_may_cure(self, error: Exception) -> bool:
+        """It also takes out files, which a tool can still read when they are too large for the model."""
+        has_media = any(history.is_media(block) for each in self._agent.messages for block in each["content"])
+        return failures.is_rejection(error) or (has_media and isinstance(error, ContextWindowOverflowException))
+
     def _after_cut(self) -> str:
         if not self._is_calling:
+            self._progress.settle_text()
             return CUT_TEXT
-        with self._progress.step("build", "The model's call was cut off at its output limit") as ending:
-            ending.ok = False
+        self._failed_step("The model's call was cut off at its output limit")
         return CUT_CALL
+
+    def _failed_step(self, title: str) -> None:
+        with self._progress.step("run", title) as ending:
+            ending.ok = False
 
     def _too_many_calls(self) -> OutOfBudget:
         return OutOfBudget(f"I stopped at the limit of {self._settings.turn_model_calls} model calls for one turn.")
@@ -142,7 +152,15 @@ class Dialogue:
         dollars = total.dollars and total.dollars - (earlier.dollars or 0)
         await self._services.budgets.spend(self._caller, Usage(1, total.tokens - earlier.tokens, dollars))
 
+    def _before_tool(self, event: BeforeToolCallEvent) -> None:
+        if event.selected_tool is None:
+            self._failed_step(f"Could not run {event.tool_use['name']}")
+            event.cancel_tool = NOT_A_TOOL.format(event.tool_use["name"])
+
     def _after_tools(self, event: AfterToolsEvent) -> None:
+        if self._progress.said:
+            # Only a step marks the text before a call as a remark, and not part of the answer.
+            self._failed_step("The model's call was refused")
         if self._progress.is_waiting:
             event.end_turn = WAITING
 

@@ -29,6 +29,8 @@ _BEDROCK_STATUS = {
     "invalidsignatureexception": 401,
     "expiredtokenexception": 401,
 }
+# Bedrock answers 404 until a new account has filled in Anthropic's form.
+_NEEDS_FORM = "use case details"
 # Named, because the classes live in HTTP libraries that only some providers load.
 _NETWORK_ERRORS = {
     "APIConnectionError",
@@ -73,10 +75,11 @@ def as_refusal(error: Exception, settings: Settings) -> Exception:
     if is_unauthorised(error):
         keys = "AWS credentials" if provider == "bedrock" else f"{provider} API key"
         return Refusal(f"The model provider did not accept the {keys}. The operator can check with `tendril doctor`.")
-    if status == 403:
+    if status == 403 or _NEEDS_FORM in str(error):
         return Refusal(
             f"This account has no access to the model {settings.model}. The operator can grant access at {provider}"
-            " (on Bedrock: model access and bedrock:InvokeModelWithResponseStream), or change TENDRIL_MODEL."
+            " (on Bedrock: model access, the use case form and bedrock:InvokeModelWithResponseStream),"
+            " or change TENDRIL_MODEL."
         )
     if _is_unknown_model(error):
         return Refusal(f"{provider} does not serve the model {settings.model}. The operator can change TENDRIL_MODEL.")

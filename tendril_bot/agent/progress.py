@@ -27,6 +27,9 @@ class Progress:
         self._emit = emit
         # The model's text since the last step began: the answer, if no other step follows.
         self.said = ""
+        # The part of it from calls that are complete, which a retry of the next call does not replace.
+        self._settled = ""
+        self.reached_model = False
         self.runs: list[Run] = []
         self.approvals: list[Approval] = []
         self.missing_secrets: dict[str, tuple[str, ...]] = {}
@@ -42,12 +45,16 @@ class Progress:
         self.said += text
         self._emit(Think(text))
 
+    def settle_text(self) -> None:
+        self._settled = self.said
+
     @contextmanager
     def step(self, kind: StepKind, title: str, detail: str = "") -> Iterator[Ending]:
         """Steps run one at a time, and each ends in an `Observe` however its block is left."""
         step, started = f"step{len(self._steps) + 1}", time.monotonic()
         self._emit(Act(step, kind, one_line(title, DETAIL_CHARS), one_line(detail, DETAIL_CHARS)))
-        self.said, ending = "", Ending(title)
+        settled, ending = self._settled, Ending(title)
+        self.said = self._settled = ""
         try:
             yield ending
         except BaseException as error:
@@ -59,6 +66,9 @@ class Progress:
             title, detail = one_line(ending.title, DETAIL_CHARS), one_line(ending.detail, DETAIL_CHARS)
             self._steps.append(Observe(step, ending.ok, title, detail, time.monotonic() - started))
             self._emit(self._steps[-1])
+        if kind == "wait" and settled:
+            self.say(settled)
+            self.settle_text()
 
     def what_was_tried(self) -> str:
         lines = dict.fromkeys(f"- {each.title}{f': {each.detail}' if each.detail else ''}" for each in self._steps)
@@ -74,4 +84,5 @@ class Progress:
             tuple(self.approvals),
             self.missing_secrets,
             can_retry=outcome == "failed" or bool(self.missing_secrets),
+            reached_model=self.reached_model,
         )

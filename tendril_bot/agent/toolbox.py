@@ -90,6 +90,14 @@ class Toolbox:
             notes.append("[This version is used in this thread. Others get it once the tool's owner accepts it.]")
         return Report("\n".join([output.rstrip() or "(no output)", *notes]))
 
+    async def keep_output(self, run: Run) -> str:
+        """Its path in the thread's folder."""
+        folder = Folder(self._folder, self._services.settings)
+        try:
+            return await asyncio.to_thread(folder.write, f"{run.tool.name}-output.txt", run.output.encode())
+        except Refusal as refusal:
+            raise Refusal(f"The full output could not be kept. {refusal}") from None
+
     async def _search(self, given: Json) -> Report:
         if name := _text(given, "name"):
             return await self._read(name)
@@ -104,9 +112,10 @@ class Toolbox:
         return Report("\n".join(lines + more))
 
     async def _read(self, name: str) -> Report:
-        if name == SCHEDULE.name:
-            return Report(match_list([SCHEDULE]))
         with self._progress.step("read", f"Reading {name}") as ending:
+            if name == SCHEDULE.name:
+                ending.title = f"Read {name}"
+                return Report(match_list([SCHEDULE]))
             tool = await self._registry.get(self._caller, name)
             source = await self._registry.source(tool)
             ending.title = f"Read {tool.label}"
@@ -158,16 +167,14 @@ class Toolbox:
         return await self.report(run)
 
     async def _bounded_output(self, run: Run) -> str:
-        settings = self._services.settings
-        if len(run.output) <= settings.result_chars:
+        limit = self._services.settings.result_chars
+        if len(run.output) <= limit:
             return run.output
         try:
-            folder = Folder(self._folder, settings)
-            path = await asyncio.to_thread(folder.write, f"{run.tool.name}-output.txt", run.output.encode())
-            whereabouts = f"[The full output is in this thread's folder: {path}]"
+            whereabouts = f"The full output is in this thread's folder: {await self.keep_output(run)}"
         except Refusal as refusal:
-            whereabouts = f"[The full output could not be kept. {refusal}]"
-        return f"{head_and_tail(run.output, settings.result_chars)}\n{whereabouts}"
+            whereabouts = str(refusal)
+        return f"{head_and_tail(run.output, limit)}\n[{whereabouts}]"
 
 
 def _agent_tool(spec: ToolSpec, handle: Callable[[Json], Awaitable[Report]]) -> PythonAgentTool:

@@ -11,12 +11,17 @@ from tendril_bot.agent.dialogue import WAITING, Dialogue, Mind
 from tendril_bot.agent.progress import Progress
 from tendril_bot.agent.toolbox import Toolbox
 from tendril_bot.control.budgets import OutOfBudget
-from tendril_bot.domain import Call, Done, Event, Message, Refusal, Request, Run
+from tendril_bot.domain import LOCAL_WORKSPACE, OPERATOR, Call, Done, Event, Message, Refusal, Request, Run
 from tendril_bot.sandbox import Folder
 from tendril_bot.services import Services
+from tendril_bot.store.messages import MessageStore
 from tendril_bot.wording import compact, fenced, head_and_tail
 
 NOTE_CHARS = 2000
+SCHEDULED = (
+    "Schedule {id}, which the requester set up earlier, sent this message. Do the task now. They may not be watching:"
+    " to notify them, write <@{user}>."
+)
 
 
 class Turn:
@@ -60,28 +65,41 @@ class Turn:
         await self._services.sessions.touch(self._caller)
         call = self._message.call
         if call is None:
-            return await self._ask_model(self._request, [])
+            return await self._ask_model(self._request)
         if not self._message.asks_model:
             return await self._run_alone(call)
+        if call.has_run:
+            note = f"The approved run of {call.name} has already happened. Do not repeat it. Carry on with the request."
+        elif (outcome := await self._run_approved(call)) is None:
+            return WAITING
+        else:
+            note = f"The run of {call.name} was approved. Carry on with the request. Its result follows.\n{outcome}"
+        # Stored, so that the next turn has the result if the budget ends this one first.
+        await self._services.sessions.add_note(self._caller.session, note)
+        return await self._ask_model(replace(self._request, text=""))
+
+    async def _run_approved(self, call: Call) -> str | None:
+        """What the model is told of it; None if it waits for another approval."""
         try:
             run = await self._run(call)
-            if run is None:
-                return WAITING
-            outcome = (await self._toolbox.report(run)).text
         except Refusal as refusal:
-            outcome = f"It could not run: {refusal}"
-        note = f"The run of {call.name} was approved. Carry on with the request. Its result follows.\n{outcome}"
-        return await self._ask_model(replace(self._request, text=""), [note])
+            return f"It could not run: {refusal}"
+        if run is None:
+            return None
+        await MessageStore(self._services.db).mark_call_run(self._message)
+        return (await self._toolbox.report(run)).text
 
-    async def _ask_model(self, request: Request, notes: list[str]) -> str:
+    async def _ask_model(self, request: Request) -> str:
         services, caller = self._services, self._caller
         await services.budgets.check(caller)
         query = request.text.strip() or " ".join(each.path for each in request.attachments)
         matches = await self._toolbox.matches(query) if query else "Not searched."
-        earlier_notes, secrets = await asyncio.gather(
+        notes, secrets = await asyncio.gather(
             services.sessions.take_notes(caller.session), services.vault.usable(caller)
         )
-        opening = [briefing.inventory(matches, secrets.values()), briefing.briefing(request, earlier_notes + notes)]
+        if self._message.schedule_id is not None:
+            notes.append(SCHEDULED.format(id=self._message.schedule_id, user=caller.person.id))
+        opening = [briefing.inventory(matches, secrets.values()), briefing.briefing(request, notes)]
         if request.attachments:
             folder = Folder(self._folder, services.settings)
             opening += await asyncio.to_thread(briefing.media, request.attachments, folder, services.settings.provider)
@@ -92,7 +110,9 @@ class Turn:
     async def _learn(self, request: str) -> None:
         """Only a request that one tool served says what that tool is for."""
         served_by = {run.tool.id: run.tool for run in self._progress.runs if run.ok}
-        if len(served_by) == 1 and request.strip() and self._message.schedule_id is None:
+        # The terminal and an editor may use a Slack workspace's tools, but are not among its channels.
+        is_aside = self._caller.person.id == OPERATOR.id and self._caller.workspace != LOCAL_WORKSPACE
+        if len(served_by) == 1 and request.strip() and self._message.schedule_id is None and not is_aside:
             [tool] = served_by.values()
             await self._services.registry.learn(self._caller, tool, request)
 
@@ -111,12 +131,14 @@ class Turn:
         if run.output.strip():
             note = f"{run.tool.label} ran with {compact(run.args)}, without you, and printed:\n{run.output}"
             await self._services.sessions.add_note(self._caller.session, head_and_tail(note, NOTE_CHARS))
-        settings = self._services.settings
-        if len(run.output) > settings.result_chars:
-            folder = Folder(self._folder, settings)
-            whole = await asyncio.to_thread(folder.write, f"{run.tool.name}-output.txt", run.output.encode())
-            self._progress.runs[-1] = replace(run, files=(*run.files, whole))
-        return _as_markdown(run.output.strip(), settings.result_chars)
+        limit = self._services.settings.result_chars
+        shown = _as_markdown(run.output.strip(), limit)
+        if len(run.output) > limit:
+            try:
+                self._progress.runs[-1] = replace(run, files=(*run.files, await self._toolbox.keep_output(run)))
+            except Refusal as refusal:
+                return f"{shown}\n\n{refusal}"
+        return shown
 
 
 def _as_markdown(output: str, limit: int) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from tendril_bot.domain import EVERYONE, OPERATOR, Caller, Refusal, Session
+from tendril_bot.domain import AUDIENCE_PATTERN, EVERYONE, OPERATOR, Caller, Refusal, Session
 
 if TYPE_CHECKING:
     from tendril_bot.services import Services
@@ -38,7 +38,7 @@ def operate(workspace: str, work: Callable[["Services", Caller], Awaitable[T]], 
 
     from tendril_bot.services import open_services
 
-    if not re.fullmatch(rf"{EVERYONE}|(user|channel):[\w.-]+", audience):
+    if not re.fullmatch(AUDIENCE_PATTERN, audience):
         raise Refusal(f"{audience!r} is not an audience. Use {EVERYONE}, user:U0123ABC or channel:C0123ABC.")
     settings = start()
     settings.workspace_dir(workspace)  # Refuses a malformed id before anything is stored under it.

@@ -83,13 +83,17 @@ def audit(
 
 
 @app.command()
-def backup(file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A new .tar.gz file.")] = None) -> None:
+def backup(
+    file: Annotated[str, typer.Argument(metavar="[FILE]", help="A new .tar.gz file, or a folder.")] = ".",
+) -> None:
     """Save every workspace to one archive, even while the bot runs."""
     from tendril_bot.backup import back_up
 
-    report = back_up(start(), file or Path())
+    if file.endswith("/") and not Path(file).is_dir():
+        raise Refusal(f"There is no folder {file}. Create it first.")
+    report = back_up(start(), Path(file))
     for path in report.unreadable:
-        remark(f"Left out {path}, which cannot be read.")
+        remark(f"Left out {path}, which cannot be read or lies too deep.")
     say(f"Saved the database and {count(report.files, 'file')} to {report.archive}.")
     if report.has_key:
         say("It holds the key to the stored secrets, so keep it as you would keep them.")

@@ -10,7 +10,7 @@ from tendril_bot.cli import tool_views
 from tendril_bot.cli.context import AsJson, Audience, Workspace, operate
 from tendril_bot.domain import EVERYONE, LOCAL_WORKSPACE, Caller, Refusal
 from tendril_bot.screen import remark, say, say_verbatim
-from tendril_bot.wording import count
+from tendril_bot.wording import clip, count
 
 if TYPE_CHECKING:
     from tendril_bot.services import Services
@@ -154,6 +154,10 @@ def import_(folder: Directory, workspace: Workspace = LOCAL_WORKSPACE) -> None:
     """Take in a folder in the exchange format. No tool is run."""
     report = operate(workspace, lambda services, caller: services.registry.import_folder(caller, folder))
     say(f"Imported {count(report.added, 'tool')}; {report.unchanged:,} unchanged, {len(report.problems):,} skipped.")
+    if report.replaced:
+        say(
+            f"These have a new version, which `tendril tools rollback` undoes: {clip(', '.join(report.replaced), 2000)}"
+        )
     if report.problems:
         raise Refusal("\n".join(report.problems))
 
@@ -161,5 +165,8 @@ def import_(folder: Directory, workspace: Workspace = LOCAL_WORKSPACE) -> None:
 @app.command()
 def export(folder: Directory, workspace: Workspace = LOCAL_WORKSPACE) -> None:
     """Write every tool's current version to a folder in the exchange format."""
-    exported = operate(workspace, lambda services, caller: services.registry.export_folder(caller, folder))
-    say(f"Exported {count(exported, 'tool')} to {folder}.")
+    report = operate(workspace, lambda services, caller: services.registry.export_folder(caller, folder))
+    private = f", {report.private:,} of them private," if report.private else ""
+    say(f"Exported {count(report.exported, 'tool')}{private} to {folder}.")
+    if report.problems:
+        raise Refusal("\n".join(report.problems))

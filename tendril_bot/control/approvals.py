@@ -28,7 +28,7 @@ from tendril_bot.store.secrets import Secret, SecretStore
 from tendril_bot.store.sessions import SessionStore
 
 # A card must show a write's arguments whole, and a Slack message holds only so much.
-MAX_SHOWN_ARGS_CHARS = 10_000
+MAX_SHOWN_ARGS_CHARS = 6000
 DECIDED = "This was already decided."
 
 
@@ -157,6 +157,12 @@ class Approvals:
         expired = [each for each in overdue if await self._store.settle(each, "expired") is not None]
         for each in expired:
             await self._sessions.add_note(each.session, "A request for approval expired with no decision.")
+            # A tool that was removed meanwhile has its own entry.
+            with suppress(Refusal):
+                tool = await self._registry.version_for_review(each.session.workspace, each.version_id)
+                await self._audit.record(
+                    Caller(each.session, Person(each.requester)), "expired", tool, outcome=each.kind
+                )
         return expired
 
     async def _is_confirmed(self, caller: Caller, tool: Tool, args: Json, call: Call | None) -> bool:

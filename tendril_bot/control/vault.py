@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from tendril_bot.control.cipher import Cipher
-from tendril_bot.domain import EVERYONE, Caller, Refusal, Tool, dm_audience
-from tendril_bot.sandbox.hosts import normalise_host
+from tendril_bot.domain import EVERYONE, SECRET_NAME_PATTERN, Caller, Refusal, Tool, dm_audience
+from tendril_bot.hosts import normalise_host
 from tendril_bot.sandbox.job import Credential
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.secrets import Secret, SecretStore
@@ -71,7 +71,7 @@ class Vault:
 
 def clean_name(name: str) -> str:
     name = name.strip().upper()
-    if not re.fullmatch(r"[A-Z][A-Z0-9_]{0,63}", name):
+    if not re.fullmatch(SECRET_NAME_PATTERN, name):
         raise Refusal("A secret's name is up to 64 letters, digits and underscores, such as GITHUB_TOKEN.")
     return name
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 from tendril_bot.domain import EVERYONE, Caller, Refusal, Tool
 from tendril_bot.registry.sources import Sources
-from tendril_bot.registry.text import shorten, well_formed, words
+from tendril_bot.registry.text import well_formed, words
 from tendril_bot.settings import Settings
 from tendril_bot.store.database import Database
 from tendril_bot.store.health import Health, HealthLog
 from tendril_bot.store.tools import Stored, ToolReader
+from tendril_bot.wording import clip
 
 NEAREST_NAMES = 3
 GONE = "That version of the tool is not available here. Search for the tool by name."
@@ -20,7 +21,7 @@ GONE = "That version of the tool is not available here. Search for the tool by n
 class UnknownTool(Refusal):
     def __init__(self, name: str, nearest: list[str]) -> None:
         hint = f"The nearest names are: {', '.join(nearest)}." if nearest else "List the tools to see what there is."
-        super().__init__(f"There is no tool named {shorten(name)!r}. {hint}")
+        super().__init__(f"There is no tool named {clip(name)!r}. {hint}")
         self.nearest = nearest
 
 
@@ -85,7 +86,7 @@ class Catalog:
         if found:
             return preferred(caller, found)
         names = {each for each, _, _ in await self._reader.listing(caller)} - {name}
-        raise UnknownTool(name, await asyncio.to_thread(_nearest, shorten(name).lower(), sorted(names)))
+        raise UnknownTool(name, await asyncio.to_thread(_nearest, clip(name).lower(), sorted(names)))
 
     async def _reread(self, version_id: int) -> Stored:
         stored = await self._reader.version(version_id)

@@ -3,12 +3,13 @@
 import json
 import re
 
-from tendril_bot.domain import Definition, Json, Refusal
-from tendril_bot.registry.text import shorten, well_formed
-from tendril_bot.sandbox.hosts import normalise_host
+from tendril_bot.domain import SECRET_NAME_PATTERN, Definition, Json, Refusal
+from tendril_bot.hosts import normalise_host
+from tendril_bot.registry.text import well_formed
+from tendril_bot.wording import clip
 
 NAME = re.compile(r"[a-z0-9_]{1,64}")
-SECRET_NAME = re.compile(r"[A-Z][A-Z0-9_]{0,63}")
+SECRET_NAME = re.compile(SECRET_NAME_PATTERN)
 BUILT_IN_NAMES = ("schedule",)
 MAX_TEXT_CHARS = 1_000
 MAX_LIST_ITEMS = 50
@@ -67,7 +68,7 @@ def _json_object(raw: object, what: str, example: str) -> Json:
 def _name(raw: object) -> str:
     name = raw.strip() if isinstance(raw, str) else ""
     if not NAME.fullmatch(name):
-        fault = "`name` is missing" if raw is None else f"{shorten(repr(raw))} is not a valid tool name"
+        fault = "`name` is missing" if raw is None else f"{clip(repr(raw))} is not a valid tool name"
         raise Refusal(f"{fault}. Use up to 64 lower-case letters, digits and underscores, such as fetch_url.")
     if name in BUILT_IN_NAMES:
         raise Refusal(f"The name {name} is reserved for a built-in capability. Give the tool another name.")

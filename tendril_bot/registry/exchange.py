@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tendril_bot.domain import Caller, Refusal
+from tendril_bot.domain import EVERYONE, Caller, Refusal
 from tendril_bot.registry.exchange_format import (
     INDEX,
     PortableTool,
@@ -15,8 +15,9 @@ from tendril_bot.registry.exchange_format import (
     read_index,
 )
 from tendril_bot.registry.lifecycle import Lifecycle
-from tendril_bot.registry.text import shorten
+from tendril_bot.sandbox.specifiers import find_packages
 from tendril_bot.store.tools import Stored
+from tendril_bot.wording import clip
 
 # A running bot's writes wait for one batch at most.
 BATCH = 50
@@ -27,12 +28,21 @@ class ImportReport:
     added: int = 0
     unchanged: int = 0
     problems: list[str] = field(default_factory=list)
+    # The added tools that had another current version.
+    replaced: list[str] = field(default_factory=list)
+
+
+@dataclass
+class ExportReport:
+    exported: int = 0
+    private: int = 0
+    problems: list[str] = field(default_factory=list)
 
 
 class Exchange(Lifecycle):
     async def import_folder(self, caller: Caller, path: Path) -> ImportReport:
         """Makes each good entry the current version of its tool, without running it."""
-        if not caller.person.is_admin:
+        if not caller.sees_all:
             raise Refusal("Only the operator can import tools, with `tendril tools import`.")
         report = ImportReport()
         current = await self._reader.all_current(caller)
@@ -42,11 +52,10 @@ class Exchange(Lifecycle):
         report.added = len(new)
         return report
 
-    async def export_folder(self, caller: Caller, path: Path) -> int:
+    async def export_folder(self, caller: Caller, path: Path) -> ExportReport:
         """Writes the current version of each tool that the caller sees."""
         current = await self._reader.all_current(caller)
-        await asyncio.to_thread(self._write_folder, Path(path), current)
-        return len(current)
+        return await asyncio.to_thread(self._write_folder, Path(path), current)
 
     def _read_changed(
         self, caller: Caller, folder: Path, current: list[Stored], report: ImportReport
@@ -54,6 +63,9 @@ class Exchange(Lifecycle):
         existing = {(each.tool.audience, each.tool.name): each for each in current}
         tools = self._read_folder(caller, folder, report.problems)
         changed = [tool for key, tool in tools.items() if key not in existing or self._differs(tool, existing[key])]
+        report.replaced = [
+            each.definition.name for each in changed if (each.audience, each.definition.name) in existing
+        ]
         report.unchanged = len(tools) - len(changed)
         return changed
 
@@ -62,18 +74,17 @@ class Exchange(Lifecycle):
         for number, entry in enumerate(read_index(folder), start=1):
             try:
                 tool = read_entry(folder, entry, caller.audience, self._settings.max_code_kb)
-                if not caller.sees_all and tool.audience not in caller.audiences:
-                    raise Refusal("It is private to someone else. Import it with `tendril tools import`.")
+                find_packages(tool.code, self._settings)  # Refuses an import that could never be fetched.
                 if tools.setdefault((tool.audience, tool.definition.name), tool) is not tool:
                     raise Refusal("An earlier entry has the same name. Rename or delete one of them.")
             except Refusal as refusal:
                 name = entry.get("name") if isinstance(entry, dict) else None
-                problems.append(f"Entry {number}{f' ({shorten(repr(name))})' if name else ''}: {refusal}")
+                problems.append(f"Entry {number}{f' ({clip(repr(name))})' if name else ''}: {refusal}")
         return tools
 
     def _differs(self, tool: PortableTool, stored: Stored) -> bool:
         same = (tool.definition, tool.sha256) == (stored.tool.definition, stored.tool.sha256)
-        return not (same and self._sources.is_intact(stored))
+        return not (same and self._sources.is_intact(stored)) or (tool.disabled and not stored.tool.disabled)
 
     async def _import_batch(self, caller: Caller, tools: list[PortableTool]) -> None:
         # Syncing each file would take half of the time, and importing again mends one that a power cut lost.
@@ -88,10 +99,16 @@ class Exchange(Lifecycle):
                     await self._writer.set_disabled(tool, True)
                 await self._record(caller, "imported", tool)
 
-    def _write_folder(self, folder: Path, current: list[Stored]) -> None:
-        if folder.resolve().is_relative_to(self._settings.data_dir / "workspaces"):
+    def _write_folder(self, folder: Path, current: list[Stored]) -> ExportReport:
+        if folder.resolve().is_relative_to(self._settings.workspaces_dir):
             raise Refusal(f"{folder} is among Tendril's own files. Export to another folder.")
-        tools = {f"{audience_folder(each.tool.audience)}{each.tool.name}.ts": self._portable(each) for each in current}
+        _refuse_foreign_index(folder, {each.tool.name for each in current})
+        tools, problems = {}, []
+        for each in current:
+            try:
+                tools[f"{audience_folder(each.tool.audience)}{each.tool.name}.ts"] = self._portable(each)
+            except Refusal as refusal:
+                problems.append(str(refusal))
         files = {path: tool.code.encode() for path, tool in tools.items()}
         files[INDEX] = index_bytes([tool.entry(path) for path, tool in tools.items()])
         try:
@@ -100,6 +117,7 @@ class Exchange(Lifecycle):
                 (folder / path).write_bytes(content)
         except OSError as error:
             raise Refusal(f"Cannot write to {folder} ({error.strerror}). Export to a writable folder.") from None
+        return ExportReport(len(tools), sum(each.audience != EVERYONE for each in tools.values()), problems)
 
     def _portable(self, stored: Stored) -> PortableTool:
         tool = stored.tool
@@ -107,3 +125,12 @@ class Exchange(Lifecycle):
         extras = {"created": created, "created_by": "model", "version": f"{tool.version}.0.0"} | stored.extras
         code = self._sources.read(stored)
         return PortableTool(tool.definition, code, tool.audience, tool.owner, tool.packages, tool.disabled, extras)
+
+
+def _refuse_foreign_index(folder: Path, names: set[str]) -> None:
+    """An earlier export may be written over. Other tools' definitions would be lost."""
+    entries = read_index(folder) if (folder / INDEX).is_file() else []
+    if entries and not any(isinstance(each, dict) and str(each.get("name")) in names for each in entries):
+        raise Refusal(
+            f"{folder / INDEX} lists other tools than this workspace has. Check --workspace, or export to a new folder."
+        )

@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
-from tendril_bot.domain import EVERYONE, OPERATOR, Definition, Json, Refusal
+from tendril_bot.domain import AUDIENCE_PATTERN, EVERYONE, ID_PATTERN, OPERATOR, Definition, Json, Refusal
 from tendril_bot.registry.definition import parse_definition
-from tendril_bot.registry.text import shorten, well_formed
+from tendril_bot.registry.text import well_formed
+from tendril_bot.wording import clip
 
 INDEX = "index.json"
-ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 OWN_FIELDS = {each.name for each in fields(Definition)} | {
     "tool_path",
     "audience",
@@ -108,8 +108,8 @@ def read_entry(folder: Path, entry: object, audience: str, max_code_kb: int) -> 
     return PortableTool(
         definition,
         code,
-        audience=_optional(entry, "audience", rf"{EVERYONE}|(user|channel):{ID}") or audience,
-        owner=_optional(entry, "owner", ID) or OPERATOR.id,
+        audience=_optional(entry, "audience", AUDIENCE_PATTERN) or audience,
+        owner=_optional(entry, "owner", ID_PATTERN) or OPERATOR.id,
         packages=_optional(entry, "packages", r"(?s).*") if same_code else None,
         disabled=bool(entry.get("disabled")),
         extras={key: value for key, value in entry.items() if key not in OWN_FIELDS},
@@ -121,12 +121,12 @@ def _optional(entry: Json, key: str, pattern: str) -> str | None:
     if value is None or (value == "" and key == "tool_path"):
         return None
     if not isinstance(value, str) or not re.fullmatch(pattern, value):
-        raise Refusal(f"{shorten(repr(value))} is not a valid `{key}`. Correct it; docs/registry.md gives the form.")
+        raise Refusal(f"{clip(repr(value))} is not a valid `{key}`. Correct it; docs/registry.md gives the form.")
     return well_formed(value)
 
 
 def _read_code(folder: Path, tool_path: str, max_kb: int) -> str:
-    shown = shorten(repr(tool_path))
+    shown = clip(repr(tool_path))
     try:
         path = _locate(folder.resolve(), tool_path.replace("\\", "/"))
         _check_size(path.stat().st_size, max_kb)
@@ -134,7 +134,7 @@ def _read_code(folder: Path, tool_path: str, max_kb: int) -> str:
     except UnicodeDecodeError:
         raise Refusal(f"{shown} is not UTF-8 text. Save it as UTF-8.") from None
     except (OSError, ValueError, RuntimeError) as error:
-        raise Refusal(f"Cannot read {shown} ({shorten(str(error), 200)}). Check `tool_path`.") from None
+        raise Refusal(f"Cannot read {shown} ({clip(str(error), 200)}). Check `tool_path`.") from None
     check_code(code, max_kb)
     return code
 
@@ -144,7 +144,7 @@ def _locate(folder: Path, tool_path: str) -> Path:
     for candidate in (tool_path, f"tools/{tool_path}", tool_path.removeprefix("tools/")):
         path = (folder / candidate).resolve()
         if not path.is_relative_to(folder):
-            raise Refusal(f"{shorten(repr(tool_path))} leads out of the folder. Put the file beside {INDEX}.")
+            raise Refusal(f"{clip(repr(tool_path))} leads out of the folder. Put the file beside {INDEX}.")
         if path.is_file():
             return path
-    raise Refusal(f"Its file {shorten(repr(tool_path))} is missing. Put it beside {INDEX} or under tools/.")
+    raise Refusal(f"Its file {clip(repr(tool_path))} is missing. Put it beside {INDEX} or under tools/.")

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from tendril_bot.domain import OPERATOR, Caller, Definition, Refusal, Tool
+from tendril_bot.domain import Caller, Definition, Refusal, Tool
 from tendril_bot.registry.catalog import Catalog
 from tendril_bot.registry.exchange_format import PortableTool, check_code
 from tendril_bot.registry.search import Search
@@ -96,7 +96,7 @@ class Lifecycle(Catalog):
         """The one place that decides whether a working version needs anybody's consent."""
         tool = stored.tool
         # A tool without a current version counts as its draft's author's.
-        if tool.author in (tool.owner, OPERATOR.id):
+        if tool.author == tool.owner or caller.sees_all:
             await self._release(stored, first_owner)
             return await self._audited(caller, "released", tool)
         await self._writer.set_status(tool, "proposed", on_trial=stored.shared_from is None)

@@ -7,14 +7,18 @@ from tendril_bot.domain import EVERYONE, OPERATOR, Caller, Refusal, Session, Too
 from tendril_bot.registry.catalog import preferred
 from tendril_bot.registry.exchange_format import PortableTool
 from tendril_bot.registry.lifecycle import Lifecycle, refuse_disabled, require_manager
-from tendril_bot.registry.text import shorten, well_formed
+from tendril_bot.registry.text import well_formed
 from tendril_bot.store.tools import Stored
+from tendril_bot.wording import clip
 
 
 class Management(Lifecycle):
     async def remove(self, caller: Caller, name: str) -> Tool:
         async with self._db.transaction():
             tool = (await self._managed(caller, name, "remove")).tool
+            if not caller.person.is_admin:
+                # Removing would free the name for the same code.
+                refuse_disabled(tool)
             await self._writer.remove(tool)
             return await self._audited(caller, "removed", tool)
 
@@ -22,7 +26,7 @@ class Management(Lifecycle):
         async with self._db.transaction():
             removed = await self._reader.removed(caller, well_formed(name).strip())
             if not removed:
-                raise Refusal(f"No removed tool is named {shorten(name)!r}. Check the spelling.")
+                raise Refusal(f"No removed tool is named {clip(name)!r}. Check the spelling.")
             stored = preferred(caller, [each for each in removed if caller.person.manages(each.tool.owner)] or removed)
             require_manager(caller, stored.tool, "restore")
             if await self._current_in(caller, stored.tool.audience, stored.tool.name):
@@ -39,7 +43,13 @@ class Management(Lifecycle):
             current = await self._managed(caller, name, "roll back")
             if current.replaces is None:
                 raise Refusal(f"{current.tool.label} has no earlier working version. Repair it or remove it.")
-            earlier = (await self._reread(current.replaces)).tool
+            stored = await self._reread(current.replaces)
+            earlier = stored.tool
+            if not await asyncio.to_thread(self._sources.is_intact, stored):
+                raise Refusal(
+                    f"The source of {earlier.label} was changed or lost on disk, so {current.tool.label} stays current."
+                    " The operator can put it back from a backup."
+                )
             await self._writer.make_current(earlier)
             await self._writer.end_trials(earlier, spare_untried=True)
             return await self._audited(caller, "rolled_back", earlier)

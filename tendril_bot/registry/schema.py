@@ -14,7 +14,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from tendril_bot.domain import Json, Refusal
-from tendril_bot.registry.text import shorten
+from tendril_bot.wording import clip
 
 MAX_SCHEMA_CHARS = 16_000
 MAX_REFERENCES_FOLLOWED = 10_000
@@ -38,7 +38,7 @@ def check_schema(schema: Json) -> None:
         if unsupported := next((keyword for keyword in UNSUPPORTED if keyword in part), None):
             raise Refusal(f"`parameters` cannot use {unsupported}. Use `properties` and `additionalProperties`.")
         if "$ref" in part and not _points_inside(part["$ref"], schema):
-            reference = shorten(part["$ref"])
+            reference = clip(part["$ref"])
             raise Refusal(f"The $ref {reference} is not a schema inside `parameters`. Write that schema in place.")
 
 
@@ -53,7 +53,7 @@ def faults(schema: Json, args: Json) -> list[str]:
 def _describe(error: SchemaError | ValidationError, root: str) -> str:
     # The message starts with the offending value, which may be huge.
     value = repr(error.instance)
-    return shorten(f"{root}{error.json_path[1:]}: {error.message.replace(value, shorten(value))}", 400)
+    return clip(f"{root}{error.json_path[1:]}: {error.message.replace(value, clip(value))}", 400)
 
 
 def _is_bare_properties(schema: Json) -> bool:

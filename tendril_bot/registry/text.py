@@ -24,10 +24,6 @@ def well_formed(text: str) -> str:
     return text.encode("utf-8", "replace").decode()
 
 
-def shorten(text: str, limit: int = 80) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
-
-
 def bounded(text: str) -> str:
     """Keeps both ends of a long text, since a question comes before or after what was pasted."""
     if len(text) > MAX_QUERY_CHARS:

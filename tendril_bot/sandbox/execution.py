@@ -9,7 +9,7 @@ from tendril_bot.sandbox.limits import Limit, disk_limit, exit_limit, limit_mess
 from tendril_bot.sandbox.network import Line, Network
 from tendril_bot.sandbox.packages import Record
 from tendril_bot.sandbox.process import Process
-from tendril_bot.sandbox.traces import explain
+from tendril_bot.sandbox.traces import explain, has_stack_trace
 from tendril_bot.settings import Settings
 
 
@@ -40,8 +40,9 @@ async def execute(process: Process, job: Job, record: Record, network: Network, 
         line.close()
         # Also after a stop, or stopped runs could fill the disk between them.
         after, overflow = await asyncio.shield(_settle_disk(process, folder, before, settings))
-    error = _error(process, overflow or limit, line.refusals, settings)
-    return Result(not error, process.stdout.text, error, 0, line.hosts, after.deliveries_since(before))
+    files = after.deliveries_since(before)
+    error = _error(process, overflow or limit, files, line.refusals, settings)
+    return Result(not error, process.stdout.text, error, 0, tuple(job.contacted), files)
 
 
 async def _supervise(process: Process, folder: Folder, before: Listing, settings: Settings) -> Limit | None:
@@ -65,13 +66,16 @@ async def _settle_disk(
     return after, None
 
 
-def _error(process: Process, limit: Limit | None, refusals: list[str], settings: Settings) -> str:
+def _error(
+    process: Process, limit: Limit | None, files: tuple[str, ...], refusals: list[str], settings: Settings
+) -> str:
     status, stderr = process.life.result(), process.stderr.text
     if process.stdout.overflowed or process.stderr.overflowed:
         limit = "tool_output_mb"
     if limit := limit or (exit_limit(status, stderr) if status else None):
         error = limit_message(limit, settings)
-    elif status:
+    elif status or (has_stack_trace(stderr) and not files and not process.stdout.data.strip()):
+        # `main().catch(console.error)` exits with 0, and must not pass for a tool that works.
         error = explain(stderr, status)
     else:
         return ""

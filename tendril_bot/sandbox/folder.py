@@ -28,6 +28,7 @@ class Entry(NamedTuple):
     size: int
     changed_ns: int
     is_file: bool
+    inode: int = 0
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,14 @@ class Listing:
         return sum(max(entry.size, _BLOCK) for entry in self.entries.values())
 
     def grown_since(self, before: "Listing") -> list[str]:
-        old = before.entries
-        return [path for path, entry in self.entries.items() if path not in old or entry.size > old[path].size]
+        """A file that was only moved has not grown, and nor have the folders that it is in now."""
+        old, files = before.entries, {(each.inode, each.size) for each in before.entries.values() if each.is_file}
+        new = {path: entry for path, entry in self.entries.items() if path not in old or entry.size > old[path].size}
+        moved = [
+            PurePosixPath(path) for path, entry in new.items() if entry.is_file and (entry.inode, entry.size) in files
+        ]
+        kept = {str(each) for path in moved for each in (path, *path.parents)}
+        return [path for path in new if path not in kept or new[path].size == sys.maxsize]
 
     def deliveries_since(self, before: "Listing") -> tuple[str, ...]:
         changed = (path for path, entry in self.entries.items() if entry.is_file and entry != before.entries.get(path))
@@ -117,7 +124,7 @@ class Folder:
             for name, status in found:
                 path = f"{parent}/{name}" if parent else name
                 is_file = stat.S_ISREG(status.st_mode)
-                entries[path] = Entry(status.st_size if is_file else 0, status.st_ctime_ns, is_file)
+                entries[path] = Entry(status.st_size if is_file else 0, status.st_ctime_ns, is_file, status.st_ino)
                 if stat.S_ISDIR(status.st_mode):
                     pending.append(path)
         return Listing(entries)

@@ -13,7 +13,7 @@ from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
 from tendril_bot.domain import Refusal
-from tendril_bot.sandbox.hosts import host_matches
+from tendril_bot.hosts import host_matches
 from tendril_bot.sandbox.job import Job
 from tendril_bot.sandbox.launch import SCHEMES
 from tendril_bot.sandbox.limits import Limit, limit_message
@@ -32,7 +32,6 @@ _SILENT = logging.Logger("gateway", logging.CRITICAL + 1)
 
 class Gateway:
     def __init__(self, job: Job, upstream: Upstream, settings: Settings) -> None:
-        self.hosts: dict[str, None] = {}
         self.refusals: dict[str, None] = {}
         self._job = job
         self._upstream = upstream
@@ -117,14 +116,14 @@ class Gateway:
         headers["Accept-Encoding"] = "identity" if "range" in headers else "gzip, deflate"
         swap = Swap(self._job, request.method, url, self._settings.private_hosts, self._scrubber)
         url, headers = swap.apply(headers, redirected="tendril-redirected" in request.headers)
-        was_contacted = host in self.hosts
+        was_contacted = host in self._job.contacted
         # Noted first, because the run may end while the request is on its way.
-        self.hosts[host] = None
+        self._job.contacted[host] = None
         try:
             response = await self._upstream.send(request.method, url, headers, body)
         except Refusal:
             if not was_contacted:
-                self.hosts.pop(host, None)
+                self._job.contacted.pop(host, None)
             raise
         except (aiohttp.ClientError, OSError) as error:
             raise Refusal(f"The request to {host} failed: {_cause(error)}.") from None

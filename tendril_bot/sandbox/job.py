@@ -36,6 +36,8 @@ class Job:
     credentials: tuple[Credential, ...] = ()
     writes: bool = False
     state: State | None = None
+    # The gateway notes each host here, in order, so that a stopped run can still be accounted for.
+    contacted: dict[str, None] = field(default_factory=dict, init=False)
 
 
 @dataclass(frozen=True)

@@ -57,10 +57,6 @@ class Line:
         return self._gateway.accept(scheme)
 
     @property
-    def hosts(self) -> tuple[str, ...]:
-        return tuple(self._gateway.hosts) if self._gateway else ()
-
-    @property
     def refusals(self) -> list[str]:
         return list(self._gateway.refusals) if self._gateway else []
 

@@ -45,7 +45,6 @@ class Sandbox:
                 f"TENDRIL_REQUIRE_WALL is set, but this machine offers {self._wall}. "
                 "Run on Linux 5.13 or later with Landlock and seccomp enabled, or unset it."
             )
-        (log.info if self._wall.is_whole else log.warning)("sandbox ready", wall=self.wall)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -60,6 +59,9 @@ class Sandbox:
     @property
     def wall(self) -> str:
         return str(self._wall)
+
+    def log_wall(self) -> None:
+        (log.info if self._wall.is_whole else log.warning)("sandbox ready", wall=self.wall)
 
     def prepare(self, folder: Path, imports: bool = False) -> None:
         """Starts a process for this folder while the model thinks."""

@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from tendril_bot.domain import Refusal
-from tendril_bot.sandbox.hosts import host_matches
+from tendril_bot.hosts import host_matches
 from tendril_bot.sandbox.job import Credential, Job
 from tendril_bot.sandbox.scrub import Scrubber
 

@@ -8,7 +8,8 @@ from tendril_bot.sandbox.launch import SCRIPTS
 _LONGEST = 8000
 _OUR_FRAME = re.compile(rf"^ +at .*({re.escape(SCRIPTS.as_uri())}|\bext:).*\n?", re.MULTILINE)
 # Deno quotes the line that threw, with a caret under it. That is only noise when the line is ours.
-_OUR_LINE = re.compile(rf"^.*\n *\^+\n(?= +at .*{re.escape(SCRIPTS.as_uri())})", re.MULTILINE)
+_OUR_LINE = re.compile(rf"^.*\n *\^+\n(?=( +at .*\bext:.*\n)* +at .*{re.escape(SCRIPTS.as_uri())})", re.MULTILINE)
+_ANY_FRAME = re.compile(r"^    at .*:\d+:\d+\)?$", re.MULTILINE)
 _ADVICE = (
     (
         re.compile(r"Requires (read|write) access"),
@@ -36,10 +37,14 @@ def explain(stderr: str, code: int = 1) -> str:
     text = stderr if len(stderr) <= _LONGEST else f"{stderr[: _LONGEST // 2]}\n…\n{stderr[-_LONGEST // 2 :]}"
     text = re.sub(r"blob:[^/\s]*/[0-9a-f-]{36}", "tool.ts", _OUR_FRAME.sub("", _OUR_LINE.sub("", text)))
     text = re.sub(r"^error: (Uncaught (\(in promise\) )?)?", "", text, flags=re.MULTILINE)
-    text = re.sub(r", run again with the --allow-\w+ flag|import\.meta\.main=true;", "", text).strip()
+    text = re.sub(r", run again with the --allow-\w+ flag|Object\.assign\(import\.meta,__meta\);", "", text).strip()
     text = text.replace("TypeError: SyntaxError:", "SyntaxError:")
     advice = [words for pattern, words in _ADVICE if pattern.search(text)]
     return "\n".join([text, *advice]) if text else _silent_end(code)
+
+
+def has_stack_trace(stderr: str) -> bool:
+    return _ANY_FRAME.search(stderr[-_LONGEST:]) is not None
 
 
 def _silent_end(code: int) -> str:

@@ -11,7 +11,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from tendril_bot.domain import Refusal
-from tendril_bot.sandbox.hosts import host_matches, is_public
+from tendril_bot.hosts import host_matches, is_public
 from tendril_bot.settings import Settings
 
 

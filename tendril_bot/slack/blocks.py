@@ -9,6 +9,8 @@ from tendril_bot.slack.markdown import defuse, escape
 from tendril_bot.wording import clip
 
 TEXT_CHARS = 3000
+# Slack has an undocumented limit on a message's blocks together, which has been seen to refuse 11,341 characters.
+MESSAGE_CHARS = 10_000
 MARKER = "tendril:"
 
 

@@ -17,6 +17,10 @@ _REMEDIES = {
 }
 
 
+def refused_token(variable: str, code: str) -> Refusal:
+    return Refusal(f"Slack refused {variable} ({code}). {_REMEDIES[variable]}")
+
+
 def uses_http(settings: Settings) -> bool:
     return bool(settings.slack_signing_secret) and not settings.slack_app_token
 
@@ -72,7 +76,7 @@ async def _call(settings: Settings, method: str, variable: str, token: SecretStr
         return await AsyncWebClient(value, settings.slack_api_url, TIMEOUT_SECONDS).api_call(method)
     except SlackApiError as error:
         if isinstance(error.response, AsyncSlackResponse) and error.response.status_code == 200:
-            raise Refusal(f"Slack refused {variable} ({error.response.get('error')}). {_REMEDIES[variable]}") from None
+            raise refused_token(variable, str(error.response.get("error"))) from None
         cause = "it answered with an error page or a rate limit"
     except (aiohttp.ClientError, TimeoutError) as error:
         cause = type(error).__name__

@@ -14,9 +14,11 @@ from tendril_bot.domain import Json
 from tendril_bot.slack.limiter import Limiter
 
 MAX_BACKOFF_SECONDS = 30
+FILE_TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=30, sock_read=60)
 _RATE_LIMITED = ("ratelimited", "rate_limited")
 _TRANSIENT = ("internal_error", "fatal_error", "service_unavailable", "request_timeout")
 BAD_TOKEN = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive")
+BAD_BLOCKS = ("invalid_blocks", "invalid_blocks_format", "msg_too_long", "msg_blocks_too_long", "msg_blocks_too_many")
 
 
 class SlackFailure(Exception):
@@ -55,6 +57,8 @@ class SlackClient:
         self.http = http
         self.limiter = Limiter()
         self._web = web_client(token, api_url, http)
+        # The SDK reads HTTPS_PROXY, and the requests that we make ourselves must go the same way.
+        self.proxy = self._web.proxy
 
     async def call(self, method: str, **arguments: Any) -> Json:
         """Waits out rate limits."""
@@ -101,7 +105,7 @@ class SlackClient:
     async def post_to(self, url: str, **body: Any) -> None:
         """To a URL that Slack handed out, which needs no token."""
         try:
-            async with self.http.post(url, **body) as response:
+            async with self.http.post(url, proxy=self.proxy, **body) as response:
                 status = response.status
         except (aiohttp.ClientError, TimeoutError) as error:
             raise SlackDown from error

@@ -11,6 +11,7 @@ from slack_bolt.async_app import AsyncApp
 
 from tendril_bot.domain import Refusal
 from tendril_bot.slack.bot import Bot
+from tendril_bot.slack.checks import refused_token
 from tendril_bot.slack.client import SlackClient, SlackDown, SlackRefused
 from tendril_bot.slack.manifest import EVENTS_PATH
 
@@ -32,10 +33,7 @@ async def open_socket(app: AsyncApp, bot: Bot) -> AsyncIterator[AsyncSocketModeH
             "apps.connections.open", app_token=token
         )
     except SlackRefused as refusal:
-        raise Refusal(
-            f"Slack refused SLACK_APP_TOKEN ({refusal.code}). Create an app-level token (xapp-…) with the scope"
-            " connections:write on the app's Basic Information page, or run `tendril setup`."
-        ) from None
+        raise refused_token("SLACK_APP_TOKEN", refusal.code) from None
     handler = AsyncSocketModeHandler(app, token, ping_interval=settings.slack_ping_seconds)
     handler.client.wss_uri = opened["url"]
     try:

@@ -7,6 +7,7 @@ from typing import Any
 from tendril_bot.domain import Json
 
 MENTION = re.compile(r"<@([UWB][A-Z0-9_]+)(?:\|[^<>]*)?>")
+UNNAMED_CHANNEL = re.compile(r"<#([CG][A-Z0-9]+)\|?>")
 # Every other subtype is an edit, a deletion or one of Slack's own notices.
 SPOKEN_SUBTYPES = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
 _MARKUP = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
@@ -15,6 +16,13 @@ _CHILDREN = ("title", "text", "fields", "elements", "tasks", "details", "output"
 
 def is_from_bot(message: Json) -> bool:
     return bool(message.get("bot_id")) or message.get("subtype") == "bot_message" or message.get("user") == "USLACKBOT"
+
+
+def without_quotes(message: Json) -> tuple[Json, list[Json]]:
+    """What its author wrote, and apart from it what others did: forwarded messages and previews of links."""
+    attachments = message.get("attachments") or []
+    quoted = [each for each in attachments if any(map(each.get, ("is_share", "is_msg_unfurl", "from_url")))]
+    return message | {"attachments": [each for each in attachments if each not in quoted]}, quoted
 
 
 def wire_text(message: Json) -> str:
@@ -37,7 +45,7 @@ def as_typed(text: str, names: dict[str, str] | None = None, *, bare_links: bool
         if target.startswith("@"):
             return f"@{(names or {}).get(target[1:]) or label or target[1:]}"
         if target.startswith("#"):
-            return f"#{label or target[1:]}"
+            return f"#{label or (names or {}).get(target[1:]) or target[1:]}"
         if target.startswith("!"):
             return label or f"@{target[1:]}"
         if not re.match(r"[a-z][a-z0-9+.-]*:", target):

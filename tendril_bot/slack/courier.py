@@ -9,12 +9,12 @@ from tendril_bot.domain import Json, Refusal, Session
 from tendril_bot.sandbox import Folder
 from tendril_bot.settings import MB, Settings
 from tendril_bot.slack import blocks
-from tendril_bot.slack.client import BAD_TOKEN, SlackRefused
+from tendril_bot.slack.client import BAD_BLOCKS, BAD_TOKEN, FILE_TIMEOUT, SlackDown, SlackRefused, back_off
 from tendril_bot.slack.markdown import escape
 from tendril_bot.slack.views import status
 from tendril_bot.slack.workspaces import Workspace
 
-BAD_BLOCKS = ("invalid_blocks", "invalid_blocks_format", "msg_too_long", "msg_blocks_too_long", "msg_blocks_too_many")
+UPLOAD_ATTEMPTS = 3
 NO_AGENT_VIEW = ("not_agent_app", "not_authorized", "missing_scope", "unknown_method", "feature_disabled")
 # Bounds the search of a long thread, with room for the two clocks to differ.
 CLOCK_SKEW_SECONDS = 900
@@ -139,15 +139,23 @@ class Courier:
 
         if self._maybe_sent and await self._find(holds_it):
             return
-        slot = await self._client.call("files.getUploadURLExternal", filename=name, length=len(data))
-        await self._client.post_to(slot["upload_url"], data=data)
-        channel = self._channel
+        channel, file_id = self._channel, await self._send_bytes(name, data)
         if self._thread is None:
             # An upload needs the DM's own id, which only a post reveals.
             text = blocks.fallback(f"Here is {name}, from your /tendril run.")
             channel = (await self._say(channel, None, {"text": text, "blocks": [blocks.section(text)]}))["channel"]
-        files = [{"id": slot["file_id"], "title": name}]
+        files = [{"id": file_id, "title": name}]
         await self._client.call("files.completeUploadExternal", files=files, channel_id=channel, thread_ts=self._thread)
+
+    async def _send_bytes(self, name: str, data: bytes) -> str:
+        """An outage of the API is waited out. A file host that fails while the API answers may never work."""
+        for attempt in range(UPLOAD_ATTEMPTS):
+            slot = await self._client.call("files.getUploadURLExternal", filename=name, length=len(data))
+            with suppress(SlackDown):
+                await self._client.post_to(slot["upload_url"], data=data, timeout=FILE_TIMEOUT)
+                return str(slot["file_id"])
+            await back_off(attempt)
+        raise Refusal(f"Slack's file host did not take it in {UPLOAD_ATTEMPTS} tries.")
 
     async def _set_session_status(self) -> None:
         if not self._workspace.has_agent_view:
@@ -174,6 +182,10 @@ def _is_marked(marker: str | None) -> Callable[[Json], bool]:
 
 def _simplest(message: Json) -> list[Json]:
     """The same message with its Markdown as plain sections, which every workspace takes."""
+    if any(block["type"] == "rich_text" for block in message["blocks"]):
+        # An approval card. Its buttons go with its listing, so that nobody approves what was not shown.
+        kept = [block for block in message["blocks"] if block["type"] not in ("rich_text", "actions")]
+        return [*kept, blocks.section("Slack would not show this in a message. Review it in my Home tab.")]
     simple: list[Json] = []
     for block in message["blocks"]:
         if block["type"] == "markdown":

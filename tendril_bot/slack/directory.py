@@ -56,6 +56,14 @@ class Directory:
                 self._users[user] = time.monotonic(), (await self._client.optional("users.info", user=user))["user"]
         return _name_in(self._users.get(user, (0, {}))[1]) or user
 
+    async def channel_name(self, channel: str) -> str:
+        """A private channel's name is not everyone's to see, so it stays an id."""
+        with suppress(SlackFailure):
+            info = (await self._client.optional("conversations.info", channel=channel))["channel"]
+            if not info.get("is_private"):
+                return str(info.get("name") or channel)
+        return channel
+
     def note_channel(self, channel: str, channel_type: str | None) -> None:
         """Message events say what kind of channel they are in, which saves a look-up."""
         if channel_type:

@@ -9,7 +9,7 @@ from yarl import URL
 from tendril_bot.domain import Attachment, Json, Refusal
 from tendril_bot.sandbox import Folder
 from tendril_bot.settings import MB
-from tendril_bot.slack.client import SlackClient, SlackDown, SlackRefused, back_off
+from tendril_bot.slack.client import FILE_TIMEOUT, SlackClient, SlackDown, SlackRefused, back_off
 
 SLACK_FILE_DOMAINS = ("slack.com", "slack-gov.com", "slack-files.com", "slack-edge.com")
 MAX_REDIRECTS = 4
@@ -50,8 +50,9 @@ async def _fetch(client: SlackClient, url: str, is_html: bool, limit_mb: float) 
         if not is_slack_host(url, client.api_url):
             raise Refusal("It is not on one of Slack's file hosts.")
         headers = {"Authorization": f"Bearer {client.token}"}
-        timeout = aiohttp.ClientTimeout(total=300, sock_read=30)
-        async with client.http.get(url, headers=headers, allow_redirects=False, timeout=timeout) as response:
+        async with client.http.get(
+            url, headers=headers, allow_redirects=False, timeout=FILE_TIMEOUT, proxy=client.proxy
+        ) as response:
             if location := response.headers.get("Location"):
                 url = str(response.url.join(URL(location)))
                 continue

@@ -7,8 +7,7 @@ from typing import Any
 from tendril_bot.domain import Act, Json, Message, Observe, Outcome
 from tendril_bot.slack import blocks
 from tendril_bot.slack.address import Address
-from tendril_bot.slack.client import SlackDown, SlackFailure, SlackRefused
-from tendril_bot.slack.courier import BAD_BLOCKS
+from tendril_bot.slack.client import BAD_BLOCKS, SlackDown, SlackFailure, SlackRefused
 from tendril_bot.slack.views.status import Step, marker_name, status_message
 from tendril_bot.slack.workspaces import Workspace
 from tendril_bot.store.deliveries import Delivery

@@ -11,7 +11,7 @@ PART_BLOCKS = 40
 MAX_OPENER_BYTES = 1000
 
 # No pattern spans white space, so text cut at white space defuses the same in pieces as whole.
-_LIVE = re.compile(r"<@(\w+)>|<(?=[@#]|!(?!DOCTYPE|doctype|--|\[CDATA))|(?<!\w)@(?=(?:here|channel|everyone)\b)")
+_LIVE = re.compile(r"<@(\w+)>|<(?=[@#]|!(?!DOCTYPE|doctype|--|\[CDATA))|(?<![\w/])@(?=(?:here|channel|everyone)\b)")
 _FENCE = re.compile(r"\s{0,8}(`{3,}(?=[^`]*$)|~{3,})(.*)")
 _TABLE_RULE = re.compile(r"[\s:|-]*\|[\s:|-]*")
 _OWN_BLOCK = re.compile(r"\s*(#|```|~~~|[-*_=:| ]{3,}\s*$|!\[)")

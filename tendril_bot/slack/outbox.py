@@ -16,6 +16,9 @@ from tendril_bot.store.deliveries import Delivery, DeliveryStore
 
 log = structlog.get_logger()
 
+# Files have their own lane, so that a slow one holds up no answer, and wait this long to land beneath theirs.
+ANSWER_FIRST_SECONDS = 30
+
 
 class Outbox:
     def __init__(self, services: Services, workspaces: Workspaces) -> None:
@@ -64,6 +67,8 @@ class Outbox:
 
     async def _deliver(self, delivery: Delivery, maybe_sent: bool) -> Json | None:
         attempts = itertools.count()
+        if delivery.kind == "upload":
+            await self.lane_is_clear(delivery.session, within=ANSWER_FIRST_SECONDS)
         while workspace := await self._workspaces.get(delivery.workspace):
             try:
                 return await Courier(workspace, self._settings, delivery.payload, maybe_sent).deliver(delivery.kind)

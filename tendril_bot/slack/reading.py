@@ -14,11 +14,11 @@ from tendril_bot.slack.downloads import download
 from tendril_bot.slack.workspaces import Workspace
 from tendril_bot.store.messages import MessageStore
 from tendril_bot.store.threads import Bookmark, ThreadStore
-from tendril_bot.wording import head_and_tail
+from tendril_bot.wording import clip, head_and_tail
 
 THREAD_SECONDS = 5
 MAX_EARLIER_MESSAGES = 200
-MAX_EARLIER_FILES = 5
+MAX_EARLIER_FILES = 10
 MAX_NAMES = 20
 DM_EXCHANGES = 3
 
@@ -50,16 +50,23 @@ class Reader:
             context += await self._recent_dms(caller)
         context += await self._transcript(earlier or [])
         attachments = await self._files(earlier or [])
-        text = await self._text(self._event)
+        own, quoted = content.without_quotes(self._event)
+        if quoted:
+            limit = self._settings.thread_context_chars
+            context.append(f"With this message:\n{head_and_tail(await self._text({'attachments': quoted}), limit)}")
+        text = await self._text(own)
         if not text and not attachments and self.notices:
             raise Refusal(self.notices.pop())
         if not text and not attachments:
             text = "(They called you, and wrote nothing else.)"
         return Request(caller, text, "\n".join(context + self.notices), attachments)
 
-    async def mark_read(self) -> None:
-        if self._read_until:
+    async def bookmark(self, reached_model: bool) -> None:
+        """What the model was not given counts as overheard, so that the next turn reads it from the thread."""
+        if self._read_until and reached_model:
             await self._threads.mark_read(self._session, self._read_until, self.people)
+        elif self._event:
+            await self._threads.overheard(self._session, None, float(self._event["ts"]))
 
     async def _unread(self, bookmark: Bookmark) -> list[Json] | None:
         """The messages since the last turn; None if Slack will not give them in time."""
@@ -118,6 +125,8 @@ class Reader:
             wire = wire[first.end() :].lstrip(" ,:\N{NO-BREAK SPACE}")
         users = list(dict.fromkeys(content.MENTION.findall(wire)))[:MAX_NAMES]
         names = {user: "Tendril" if user == bot else await self._workspace.directory.name(user) for user in users}
+        channels = list(dict.fromkeys(content.UNNAMED_CHANNEL.findall(wire)))[:MAX_NAMES]
+        names |= {channel: await self._workspace.directory.channel_name(channel) for channel in channels}
         return content.as_typed(wire, names).strip()
 
     async def _recent_dms(self, caller: Caller) -> list[str]:
@@ -133,6 +142,11 @@ class Reader:
         shared = [file for each in earlier if not self._workspace.wrote(each) for file in each.get("files") or []]
         folder = Folder(self._settings.session_dir(self._session), self._settings)
         attachments = []
+        if older := [each.get("name") or "a file" for each in shared[:-MAX_EARLIER_FILES]]:
+            self.notices.append(
+                f"I read only the newest {MAX_EARLIER_FILES} earlier files. Share these again if you need them:"
+                f" {clip(', '.join(older), 500)}"
+            )
         for file in [*shared[-MAX_EARLIER_FILES:], *(self._event.get("files") or [])]:
             try:
                 attachments.append(await download(self._workspace.client, file, folder, self._settings.max_file_mb))

@@ -88,8 +88,7 @@ class SlackReply:
         if self._is_live and workspace.has_agent_view:
             deliveries.append(self._session_status("suspended" if done.outcome == "waiting" else "active"))
         await self._outbox.send(deliveries, answers=self._message.id)
-        if self._reader and done.outcome != "failed":
-            await self._reader.mark_read()
+        await (self._reader or Reader(self._services, workspace, self._message)).bookmark(done.reached_model)
 
     async def _caller(self, workspace: Workspace) -> Caller:
         session, user = self._message.session, self._message.user
@@ -156,7 +155,8 @@ class SlackReply:
 
     def _uploads(self, done: Done) -> list[Delivery]:
         paths = list(dict.fromkeys(path for run in done.runs for path in run.files))[:MAX_UPLOADS]
-        return [self._address.delivery("upload", path=path, session=asdict(self._message.session)) for path in paths]
+        session = asdict(self._message.session)
+        return [self._address.delivery("upload", lane=":files", path=path, session=session) for path in paths]
 
     def _session_status(self, status: str, **opening: str) -> Delivery:
         return self._address.delivery("session_status", status={"status": status, **opening})

@@ -1,12 +1,14 @@
 """The workspaces that the bot serves: the one whose token is a setting, and those installed through OAuth."""
 
 import json
+import time
 from dataclasses import asdict, dataclass, field
 
 import aiohttp
 
 from tendril_bot.domain import Json, Refusal
 from tendril_bot.services import Services
+from tendril_bot.slack.checks import refused_token
 from tendril_bot.slack.client import SlackClient, SlackDown, SlackRefused
 from tendril_bot.slack.directory import Directory
 from tendril_bot.slack.manifest import AGENT_SCOPE
@@ -21,7 +23,8 @@ class Identity:
     bot_user: str
     bot_id: str | None
     scopes: str | None
-    installed_at: float = 0
+    # When the token was last known to be good, so that a late notice about an older one is not taken for it.
+    installed_at: float
 
 
 class Workspace:
@@ -56,17 +59,16 @@ class Workspaces:
         try:
             me = await SlackClient(token, url, self._http).call("auth.test")
         except SlackRefused as refusal:
-            raise Refusal(
-                f"Slack refused SLACK_BOT_TOKEN ({refusal.code}). Copy the Bot User OAuth Token (xoxb-…) from the"
-                " app's OAuth & Permissions page, or run `tendril setup`."
-            ) from None
+            raise refused_token("SLACK_BOT_TOKEN", refusal.code) from None
         except SlackDown:
             raise Refusal(f"Cannot reach Slack at {url}. Check the network and SLACK_API_URL.") from None
-        self._configured = Identity(
-            token, me["team_id"], me.get("enterprise_id"), me["user_id"], me.get("bot_id"), me["granted_scopes"]
-        )
+        ids = me["team_id"], me.get("enterprise_id"), me["user_id"], me.get("bot_id")
+        self._configured = Identity(token, *ids, me["granted_scopes"], time.time())
 
     async def get(self, team: str) -> Workspace | None:
+        if (only := self._configured) and not (only.enterprise or self._services.settings.slack_client_id):
+            # A click in a shared channel may name the clicker's own team.
+            team = only.team
         if team not in self._open and (identity := await self._identity(team)):
             self._open.setdefault(team, Workspace(team, identity, self._services, self._http))
         return self._open.get(team)

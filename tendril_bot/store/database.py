@@ -95,6 +95,9 @@ def refuse_newer(connection: sqlite3.Connection, path: Path) -> int:
 
 def _migrate(path: Path) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # The folder may be there already and open to all, as it is in a checkout.
+    if not path.exists():
+        path.touch(0o600)
     with closing(sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)) as connection:
         if refuse_newer(connection, path) == len(migrations()):
             return

@@ -36,6 +36,11 @@ class MessageStore:
     async def start(self, message: Message) -> None:
         await self._db.all("UPDATE inbox SET state = 'running' WHERE id = ?", (message.id,))
 
+    async def mark_call_run(self, message: Message) -> None:
+        await self._db.all(
+            "UPDATE inbox SET message = json_set(message, '$.call.has_run', json('true')) WHERE id = ?", (message.id,)
+        )
+
     async def finish(self, message: Message, answer: str | None) -> None:
         await self._db.all(
             "UPDATE inbox SET state = 'done', done_at = ?, answer = ? WHERE id = ?",
@@ -48,6 +53,10 @@ class MessageStore:
     async def partial_answer(self, message: Message) -> str | None:
         row = await self._db.one("SELECT partial_answer FROM inbox WHERE id = ?", (message.id,))
         return None if row is None else row["partial_answer"]
+
+    async def delete_firings(self, before: float) -> None:
+        """A schedule keeps its session alive, so its messages would otherwise pile up for ever."""
+        await self._db.all("DELETE FROM inbox WHERE schedule_id IS NOT NULL AND done_at < ?", (before,))
 
     async def exchanges_beside(self, session: Session, since: float, limit: int) -> list[tuple[Message, str]]:
         """The latest answered messages in the channel's other threads, oldest first."""

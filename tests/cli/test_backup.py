@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from tendril_bot.backup import back_up, restore_from
 from tendril_bot.domain import OPERATOR, Caller, Refusal, Session
+from tendril_bot.sandbox import Folder
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.database import open_database
 from tests.cli.program import ADD, tool
@@ -77,6 +78,30 @@ async def test_only_stored_data_goes_in_and_no_link_is_followed(settings, archiv
 
     with tarfile.open(back_up(settings, tmp_path / "second.tar.gz").archive) as saved:
         assert saved.getnames() == ["tendril.db", "workspaces/local/threads/c-t/out/a.txt"]
+
+
+async def test_folders_nested_too_deep_are_left_out_and_named(settings, archive, tmp_path):
+    folder = Folder(settings.session_dir(CALLER.session), settings)
+    folder.write("kept.txt", b"text")
+    deep = folder.path
+    for _ in range(1100):
+        (deep := deep / "d").mkdir()
+    backup = back_up(settings, tmp_path / "second.tar.gz")
+    folder.delete()
+    assert (backup.files, len(backup.unreadable)) == (1, 1)
+
+
+async def test_a_missing_folder_is_not_taken_for_a_file_name(tendril):
+    assert "There is no folder nightly/" in (await tendril.run("backup", "nightly/")).err
+
+
+async def test_stored_data_is_closed_to_other_users_in_a_folder_that_is_open(tendril):
+    tendril.data.mkdir(mode=0o755)
+    await tendril.store(tool("add", ADD))
+    assert [stat.S_IMODE((tendril.data / each).stat().st_mode) for each in ("tendril.db", "workspaces")] == [
+        0o600,
+        0o700,
+    ]
 
 
 async def test_backup_overwrites_nothing_and_needs_data(settings, archive, tmp_path):

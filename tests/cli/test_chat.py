@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from tests.cli.program import ADD, build
+from tests.cli.program import ADD, build, tool
 from tests.standins import call, fail, hang, say
 
 
@@ -81,6 +81,24 @@ async def test_approvals_at_a_terminal(tendril, model, service):
     assert service.seen == [("POST", "value-1")] * 2
     # Rich pads a rendered answer to the full width, which tells it from the preview while it streams.
     assert re.search(r"Filed <once>\. {20}", screen.text)
+
+
+async def test_in_a_slack_workspace_it_changes_nobodys_tool_unasked_and_teaches_search_nothing(tendril, model):
+    await tendril.store(tool("add", ADD, owner="UALICE"), workspace="T1")
+    model.script(build("add", "console.log(7)", {}), "Seven.")
+    await tendril.ok("chat", "sum for the zanzibar offsite", "--workspace", "T1")
+    assert (await tendril.ok("tools", "run", "add", '{"a": 1, "b": 2}', "--workspace", "T1")).out == "3\n"
+
+    model.script(call("execute", {"name": "add", "args": {"a": 1, "b": 2}}), "Three.")
+    await tendril.ok("chat", "sum for the zanzibar offsite", "--workspace", "T1")
+    assert (await tendril.ok("tools", "search", "zanzibar", "--json", "--workspace", "T1")).json == []
+
+    model.script(build("add", "console.log(8)", {}), "Eight.")
+    async with tendril.at_terminal("chat", "change it", "--workspace", "T1") as screen:
+        await screen.sees("Make add v3 current for everyone?")
+        await screen.answers("Approve?", "y")
+        assert await screen.exit_code() == 0
+    assert (await tendril.ok("tools", "run", "add", "--workspace", "T1")).out == "8\n"
 
 
 async def test_ctrl_c_stops_the_turn_and_the_chat_goes_on(tendril, model):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tendril_bot.domain import Refusal
-from tendril_bot.registry import ImportReport
+from tendril_bot.registry import ExportReport, ImportReport
 from tendril_bot.store.audit import Audit
 from tests.registry.cast import ADMIN, ANA, BEN, build, dm, draft, exchange_folder, listed, operator, public
 
@@ -46,8 +46,31 @@ async def test_repeating_changes_nothing_and_an_edit_adds_a_version(registry, fo
     assert contents(settings.workspace_dir("T1")) == before
     assert [each["action"] for each in await Audit(db).entries("T1")] == ["imported"]
     (folder / "add.ts").write_text("edited()")
-    await registry.import_folder(operator(), folder)
+    assert await registry.import_folder(operator(), folder) == ImportReport(added=1, replaced=["add"])
     assert await listed(registry, public(ANA)) == ["add v2"]
+    await registry.import_folder(operator(), exchange_folder(folder, [ADD | {"disabled": True}], {}))
+    assert (await registry.get(operator(), "add")).disabled
+
+
+async def test_a_source_edited_in_place_is_not_rolled_back_to_and_spoils_no_export(registry, settings, tmp_path):
+    for name in ("add", "other"):
+        await build(registry, public(ANA), name)
+    [source] = settings.data_dir.rglob("add.ts")
+    source.write_text("edited()")
+    report = await registry.export_folder(operator(), tmp_path / "out")
+    assert report.exported == 1 and "add v1 was changed on disk" in report.problems[0]
+    await registry.import_folder(operator(), source.parent)
+    with pytest.raises(Refusal, match="add v2 stays current"):
+        await registry.rollback(operator(), "add")
+
+
+async def test_export_writes_over_its_own_index_and_not_over_another(registry, folder):
+    before = contents(folder)
+    with pytest.raises(Refusal, match="lists other tools"):
+        await registry.export_folder(operator(), folder)
+    assert contents(folder) == before
+    await registry.import_folder(operator(), folder)
+    assert await registry.export_folder(operator(), folder) == ExportReport(exported=1)
 
 
 async def test_importing_again_mends_a_lost_source(registry, folder, settings):
@@ -74,12 +97,14 @@ async def test_bad_entries_are_named_and_good_ones_kept(open_registry, tmp_path)
         ({"tool_path": 7}, "not a valid `tool_path`"),
         ({"tool_path": "latin.ts"}, "not UTF-8"),
         ({"tool_path": "big.ts"}, "over 1 KB"),
+        ({"tool_path": "remote.ts"}, "Cannot import 'https://modules.test/a.ts'"),
         ({"audience": "user:../x"}, "not a valid `audience`"),
         ({"disabled": "no"}, "true or false"),
         ({"name": "add"}, "earlier entry"),
     ]
     entries = [ADD, *(ADD | {"name": "bad"} | fields for fields, _ in bad), "text", ADD | {"name": "last"}]
     folder = exchange_folder(tmp_path / "in", entries, {"add.ts": CODE, "latin.ts": b"\xe9", "big.ts": "x" * 1025})
+    (folder / "remote.ts").write_text('import "https://modules.test/a.ts"')
     (folder / "link.ts").symlink_to(outside)
     *problems, not_an_object = (await registry.import_folder(operator(), folder)).problems
     for number, (problem, (fields, reason)) in enumerate(zip(problems, bad, strict=True), start=2):
@@ -131,7 +156,7 @@ async def test_export_then_import_is_lossless(registry, folder, tmp_path):
     await registry.set_disabled(public(ADMIN), "post", True)
     await draft(registry, public(BEN), "unproven")
 
-    assert await registry.export_folder(operator(), tmp_path / "one") == 3
+    assert await registry.export_folder(operator(), tmp_path / "one") == ExportReport(exported=3, private=1)
     assert await registry.import_folder(operator(), tmp_path / "one") == ImportReport(unchanged=3)
     assert await registry.import_folder(operator("T2"), tmp_path / "one") == ImportReport(added=3)
     await registry.export_folder(operator("T2"), tmp_path / "two")

@@ -232,3 +232,11 @@ async def test_every_change_is_audited(registry, db):
         "built1 released1 shared1 released1 built2 proposed2 accepted2 built3 proposed3 declined3"
         " rolled_back1 removed1 restored1 disabled1 enabled1"
     )
+
+
+async def test_an_owner_cannot_lift_a_disable_by_removing_the_tool(registry):
+    await build(registry, public(ANA))
+    await registry.set_disabled(public(ADMIN), "add", True)
+    with pytest.raises(Refusal, match="An admin has disabled add"):
+        await registry.remove(public(ANA), "add")
+    assert (await registry.remove(public(ADMIN), "add")).name == "add"

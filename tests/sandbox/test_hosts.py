@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, strategies
 
 from tendril_bot.domain import Refusal
-from tendril_bot.sandbox.hosts import host_matches, is_public, normalise_host
+from tendril_bot.hosts import host_matches, is_public, normalise_host
 from tendril_bot.sandbox.upstream import vet
 
 

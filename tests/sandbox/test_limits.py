@@ -52,6 +52,16 @@ async def test_folder_size(open_bench, size, few, many):
     assert {path.name for path in (bench.folder / "out").iterdir()} == {f"kept{i}" for i in range(few)}
 
 
+async def test_a_run_over_the_quota_does_not_cost_a_file_that_it_only_moved(open_bench):
+    bench = await open_bench(thread_folder_mb=1)
+    bench.folder.mkdir(parents=True)
+    (bench.folder / "upload.csv").write_text("a,b")
+    code = """Deno.mkdirSync("new"); Deno.renameSync("upload.csv", "new/moved.csv");
+        Deno.writeFileSync("new/big", new Uint8Array(2_000_000));"""
+    assert "1 MB for this thread's folder" in await bench.error(code)
+    assert [(each.name, each.read_text()) for each in (bench.folder / "new").iterdir()] == [("moved.csv", "a,b")]
+
+
 async def test_a_full_folder_can_still_be_read(open_bench):
     bench = await open_bench(thread_folder_mb=1)
     bench.folder.mkdir(parents=True)

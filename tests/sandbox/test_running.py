@@ -21,6 +21,9 @@ async def test_a_tool_gets_its_arguments_and_its_folder(bench):
         'import { join } from "node:path"; console.error("noise"); console.log(join("7"));',
         "process.umask(); if (Deno.makeTempFileSync().startsWith(__workspace)) console.log(7);",
         'console.log(Deno.env.get("HOME") ?? process.env.HOME ?? 7);',
+        "console.log(args.n ?? Deno.args[0] ?? process.argv[2] ?? 7);",
+        'import m from "node:module"; console.log(m.createRequire(import.meta.url)("node:path").join("7"));',
+        'Deno.writeTextFileSync("n", "7"); console.log(Deno.readTextFileSync(new URL("n", import.meta.url)));',
     ],
 )
 async def test_desktop_tools_run_unchanged(bench, code):
@@ -43,6 +46,18 @@ async def test_other_failures(bench):
     assert "The API is out of memory" in await bench.error('throw new Error("The API is out of memory")')
     assert "late" in await bench.error('setTimeout(() => Promise.reject(new Error("late")), 1)')
     assert "never resolved" in await bench.error("await new Promise(() => {})")
+
+
+async def test_an_error_that_is_only_logged_is_a_failure_unless_there_is_a_result(bench):
+    logged = 'async function main() { throw new Error("HTTP 404"); }\nawait main().catch(console.error);'
+    assert (await bench.error(logged)).startswith("Error: HTTP 404\n    at main (tool.ts:1:")
+    assert await bench.output(f'{logged} console.log("the rest")') == "the rest"
+    assert await bench.output('console.error("no change")') == ""
+
+
+async def test_a_bad_url_quotes_none_of_the_runners_source(bench):
+    error = await bench.error('await fetch("no url")')
+    assert error.startswith("TypeError: Invalid URL") and "new Request(" not in error
 
 
 async def test_a_worker_is_refused_in_words(bench):

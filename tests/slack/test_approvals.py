@@ -3,6 +3,8 @@
 import asyncio
 import copy
 
+import pytest
+
 from tests.harness import build, eventually, execute
 from tests.slack.team import (
     HOSTILE,
@@ -19,6 +21,7 @@ from tests.slack.team import (
     showing,
     use,
 )
+from tests.standins import fail
 
 
 def build_post(site, code=POST, **args):
@@ -69,8 +72,8 @@ async def test_a_write_shows_its_exact_arguments_and_asks_the_requester_each_tim
     await bot.ask(slack.alice, slack.general, "so?", "Denied.", thread=card.thread_ts)
     assert "was denied" in model.requests[-1].last_user_text
     assert [hit[0] for hit in site.hits] == ["POST"]
-    assert "limited to 10,000" in await use(bot, slack.alice, slack.general, "file_ticket", {"body": "x" * 10_000})
-    longest = await ask_for_card(bot, slack.alice, slack.general, execute("file_ticket", {"body": "é" * 9950 + "end"}))
+    assert "limited to 6,000" in await use(bot, slack.alice, slack.general, "file_ticket", {"body": "x" * 6000})
+    longest = await ask_for_card(bot, slack.alice, slack.general, execute("file_ticket", {"body": "é" * 5950 + "end"}))
     assert 'end"' in longest.shown
     assert slack.pings == []
 
@@ -127,6 +130,45 @@ async def test_an_approval_expires_and_the_agent_view_stops_waiting(world, slack
     assert slack.statuses[slack.general, thread] == "active"
     assert "expired" in (await bot.click_reply(slack.alice, stale, "Approve")).shown
     assert site.hits == []
+    assert [(each["subject"], each["outcome"]) for each in await audit(bot, action="expired")] == [
+        ("file_ticket", "write")
+    ]
+
+
+@pytest.mark.parametrize("button", ["Approve", "Always allow"])
+async def test_retry_after_an_approved_run_asks_only_the_model(world, slack, model, site, button):
+    bot = await world.start(model_attempts=1)
+    card = await ask_for_card(bot, slack.alice, slack.general, build_post(site))
+    model.script(fail("503"), "Filed.")
+    await slack.click(slack.alice, card, button)
+    await slack.click(slack.alice, await card_in(bot, slack.general, card.thread_ts, "Retry"), "Retry")
+    await slack.wait_for(slack.general, card.thread_ts, "Filed.")
+    assert "Its result follows.\nposted" in model.requests[-1].text
+    assert len(site.hits) == 1
+
+
+async def test_a_long_tools_card_fits_a_message_and_one_that_slack_refuses_points_to_the_home_tab(bot, slack, site):
+    await add_secret(bot, slack.admin, "shared")
+    code = WITH_TOKEN + "\n// padding" * 2000
+    building = build("call_api", code, {"url": site.url}, secrets=["API_TOKEN"])
+    assert "more characters" in (await ask_for_card(bot, slack.alice, slack.general, building)).shown
+
+    slack.inject("chat.postMessage", error="msg_blocks_too_long", when=lambda args: "Always allow" in str(args))
+    waiting = await bot.ask(slack.alice, slack.general, "do it", build_post(site))
+    card = await slack.wait_for(slack.general, waiting.thread_ts, "Review it in my Home tab")
+    assert not card.buttons
+    assert "/tickets" in (await bot.open_modal(slack.alice, await slack.open_home(slack.alice), "Review")).shown
+
+
+async def test_an_approved_runs_result_outlasts_a_spent_budget(world, slack, model, site):
+    bot = await world.start(daily_tokens_per_person=1000)
+    card = await ask_for_card(bot, slack.alice, slack.general, build_post(site).usage(900, 100))
+    await slack.click(slack.alice, card, "Approve")
+    await slack.wait_for(slack.general, card.thread_ts, "is used up")
+    await bot.restart(daily_tokens_per_person=0)
+    await bot.ask(slack.alice, slack.general, "did it work?", "Yes.", thread=card.thread_ts)
+    assert "Its result follows.\nposted" in model.requests[-1].last_user_text
+    assert len(site.hits) == 1
 
 
 async def test_an_approved_write_cut_short_by_a_crash_asks_again_before_it_repeats(world, slack, site):

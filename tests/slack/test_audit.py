@@ -19,7 +19,7 @@ async def test_it_says_who_did_what_holds_no_content_and_cannot_be_changed(bot, 
     await slack.wait_for(slack.general, card.thread_ts, "Called.")
     await said(bot, slack.bob, 'run call_api {"url": "confidential"}')
     await use(bot, slack.bob, slack.general, "schedule", {"prompt": "confidential", "cron": "0 9 1 1 *"})
-    for user, verb in ((slack.bob, "remove"), (slack.admin, "disable"), (slack.alice, "remove")):
+    for user, verb in ((slack.bob, "remove"), (slack.admin, "disable"), (slack.admin, "remove")):
         await said(bot, user, f"{verb} call_api")
 
     _, output, _ = await bot.cli("audit", "--json", "--workspace", slack.workspace)
@@ -37,7 +37,7 @@ async def test_it_says_who_did_what_holds_no_content_and_cannot_be_changed(bot, 
         ("Bob", "ran", "call_api", "failed"),
         ("Bob", "scheduled", "prompt", "schedule 1"),
         ("Ada", "disabled", "call_api", "ok"),
-        ("Alice", "removed", "call_api", "ok"),
+        ("Ada", "removed", "call_api", "ok"),
     ]
     assert entries[4]["hosts"][0].startswith("127.0.0.1")
     assert (entries[4]["version"], entries[4]["channel"]) == (1, slack.general)

@@ -103,7 +103,8 @@ async def test_an_admin_disables_a_tool_even_while_it_runs(bot, slack, model, si
     await eventually(lambda: len(site.hits) == 2)
     assert "Disabled fetch_url" in await said(bot, slack.admin, "disable fetch_url")
     await slack.until(lambda: "disabled fetch_url while it was running" in running.shown)
-    assert (await audit(bot, action="ran"))[-1]["outcome"] == "stopped"
+    stopped = (await audit(bot, action="ran"))[-1]
+    assert (stopped["outcome"], stopped["hosts"]) == ("stopped", ["127.0.0.1"])
 
     again = f'run fetch_url {{"url": "{site.url}/b"}}'
     assert "disabled" in await said(bot, slack.alice, again)

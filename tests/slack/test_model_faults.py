@@ -215,3 +215,19 @@ async def test_an_overflow_is_summarised_away(bot, slack, model):
         thread = (await bot.ask(slack.alice, dm, f"question {number}", "Fine.", thread=thread)).thread_ts
     answer = await bot.ask(slack.alice, dm, "more", fail("overflow"), "The gist.", "Still fine.", thread=thread)
     assert answer.markdown == "Still fine."
+
+
+async def test_a_stored_tool_called_as_if_it_were_the_models_own_is_redirected(bot, slack, model):
+    for mistake in (call("fetch_url", text="Let me see."), call("searchCapabilities", {"name": 7}, text="Let me see.")):
+        assert (await bot.ask(slack.alice, slack.general, "fetch", mistake, "It is 4.")).markdown == "It is 4."
+    assert "Run a stored one with `execute`" in model.requests[1].last_results[0]
+
+
+async def test_a_cut_answer_keeps_its_first_half_when_the_rest_is_retried(bot, slack):
+    replies = say("First half, ").cut(), fail("503"), say("lost words").dropped(), "second half."
+    assert (await bot.ask(slack.alice, slack.general, "go", *replies)).markdown == "First half, second half."
+
+
+async def test_a_new_aws_account_is_told_of_the_use_case_form(bot, slack):
+    refusal = fail("unknown_model", "Model use case details have not been submitted for this account.")
+    assert "the use case form" in (await bot.ask(slack.alice, slack.general, "hi", refusal)).markdown

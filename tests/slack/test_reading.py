@@ -8,6 +8,7 @@ from PIL import Image
 from tendril_bot.slack.content import as_typed
 from tendril_bot.slack.downloads import is_slack_host
 from tests.harness import build, repeat_result
+from tests.standins import fail, hang
 
 LIST_FOLDER = """for (const each of Deno.readDirSync("."))
   if (each.isFile) console.log(each.name, Deno.readTextFileSync(each.name));"""
@@ -61,9 +62,53 @@ async def test_forwarded_messages_and_pasted_tables_are_seen_as_data(bot, slack,
         slack.alice, slack.general, "look", "ok", attachments=[forwarded, {"blocks": [{"type": "table", "rows": rows}]}]
     )
     seen = model.requests[0].last_user_text
-    assert "[Forwarded from Bob]\nShip it" in seen
-    assert "| city | sales |\n| Oslo | 12 |" in seen
+    quoted, own = seen.split("<message>")
+    assert "[Forwarded from Bob]\nShip it" in quoted
+    assert "| city | sales |\n| Oslo | 12 |" in own
     assert (seen.count("</message>"), seen.count("<host>")) == (1, 0)
+
+
+async def test_a_public_channel_is_named_and_a_private_one_is_not(bot, slack, model):
+    private = slack.add_channel("layoffs", private=True)
+    await bot.ask(slack.alice, slack.general, f"see <#{slack.random}|> and <#{private}>", "ok")
+    assert f"see #random and #{private}" in model.requests[0].last_user_text
+
+
+async def test_what_a_spent_budget_kept_from_the_model_is_read_next_time(world, slack, model):
+    bot = await world.start(daily_tokens_per_person=10)
+    await bot.ask(slack.alice, slack.random, "hi", "Hello.")
+    alert = await slack.say(slack.admin, slack.general, "disk full on db7")
+    assert "used up" in (await bot.ask(slack.alice, slack.general, "why?", thread=alert)).markdown
+    await bot.ask(slack.bob, slack.general, "can you answer that?", "ok", thread=alert)
+    assert "Ada: disk full on db7\nAlice: why?" in model.requests[-1].last_user_text
+
+
+async def test_a_message_that_a_crash_kept_from_the_history_is_read_next_time(world, slack, model):
+    bot, dm = await world.spawn(), slack.dm(slack.alice)
+    thread = (await bot.ask(slack.alice, dm, "hi", "Hello.")).thread_ts
+    model.script(hang())
+    await slack.say(slack.alice, dm, "convert 42 furlongs", thread)
+    await model.until(lambda: len(model.requests) == 2)
+    await bot.kill()
+    await bot.start()
+    await slack.wait_for(dm, thread, "I was restarted")
+    await bot.ask(slack.alice, dm, "try again please", "ok", thread=thread)
+    assert "Alice: convert 42 furlongs" in model.requests[-1].last_user_text
+
+
+async def test_earlier_files_past_the_limit_are_named(bot, slack, model):
+    root = await slack.say(slack.bob, slack.general, "reports", files={f"r{each}.csv": "a" for each in range(12)})
+    answer = await bot.ask(slack.alice, slack.general, "sum them", "ok", thread=root)
+    assert "Share these again if you need them: r0.csv, r1.csv" in answer.shown
+    assert model.requests[0].last_user_text.count("(1 bytes)") == 10
+
+
+async def test_a_pdf_too_large_for_the_model_is_left_to_tools(bot, slack, model):
+    model.respond = lambda request: fail("overflow") if "'document'" in str(request.body) else "fine"
+    answer = await bot.ask(slack.alice, slack.general, "count pages", files={"big.pdf": b"%PDF-1.4 xx"})
+    assert (answer.markdown, "big.pdf" in model.requests[-1].text) == ("fine", True)
+    assert (await bot.ask(slack.alice, slack.general, "and 2+2?", thread=answer.thread_ts)).markdown == "fine"
+    assert [each.name for each in bot.folder.rglob("*.pdf")] == ["big.pdf"]
 
 
 async def test_replies_between_mentions_are_seen_once_with_who_said_them(bot, slack, model):
@@ -113,6 +158,9 @@ async def test_a_new_dm_gets_the_last_exchange_only_while_it_is_recent(bot, slac
     await bot.start()
     await bot.ask(slack.alice, dm, "and now?", "No idea.")
     assert "Tom" not in model.requests[3].text
+    await bot.restart(dm_context_minutes=60)
+    await bot.ask(slack.alice, dm, "and with a longer memory?", "Tom.")
+    assert "my cat is Tom" in model.requests[4].text
 
 
 async def test_files_with_any_name_land_in_the_folder_and_later_turns_work(bot, slack, model):

@@ -99,7 +99,8 @@ async def test_a_prompt_fires_once_and_cannot_schedule_another(bot, slack, model
     model.script(execute("schedule", {"prompt": "again", "cron": YEARLY}), repeat_result)
     await make_due(bot, 1)
     await slack.wait_for(answer.channel, answer.thread_ts, "Result: This turn was started by a schedule")
-    assert "Say hello" in model.requests[-2].last_user_text
+    for fact in ("Say hello", "Schedule 1, which the requester set up", f"<@{slack.alice.id}>"):
+        assert fact in model.requests[-2].last_user_text
     assert await stored(bot) == []
 
 
@@ -185,3 +186,36 @@ async def test_a_scheduled_write_waits_with_one_card_while_other_schedules_go_on
     assert len(showing(bot, slack.general, thread, "[Approve]")) == len(site.hits) == 1
     await slack.click(slack.alice, card, "Always allow")
     await eventually(lambda: len(site.hits) >= 3)
+
+
+async def test_a_write_that_fails_after_each_approval_is_paused(world, slack, model, site):
+    bot = await world.start(schedule_failures=2)
+    code = 'if (!(await fetch(args.url, { method: "POST" })).ok) throw new Error("refused")'
+    card = await ask_for_card(bot, slack.alice, slack.general, build("post", code, {"url": site.url}, writes=True))
+    thread = card.thread_ts
+    model.script("Posted.")
+    await slack.click(slack.alice, card, "Approve")
+    await slack.wait_for(slack.general, thread, "Posted.")
+    await schedule(
+        bot, slack.alice, slack.general, thread, tool="post", args={"url": f"{site.url}/broken"}, cron=YEARLY
+    )
+    for failures in (1, 2):
+        await make_due(bot, 1)
+        await slack.click(slack.alice, await card_in(bot, slack.general, thread), "Approve")
+        await slack.until(lambda n=failures: len(showing(bot, slack.general, thread, "v1 failed")) == n)
+    assert [each.paused for each in await stored(bot)] == [True]
+
+
+async def test_old_firings_are_deleted_while_the_schedule_keeps_its_thread(bot, slack, db):
+    thread = (await make(bot, slack.alice, slack.general, "count", COUNT)).thread_ts
+    await schedule(bot, slack.alice, slack.general, thread, tool="count", cron=YEARLY)
+    await make_due(bot, 1)
+    await slack.wait_for(slack.general, thread, "count 2")
+    await bot.stop()
+    await db.all("UPDATE inbox SET done_at = done_at - 31 * 86400")
+    await bot.start()
+
+    async def only_peoples_messages():
+        return [row["schedule_id"] for row in await db.all("SELECT schedule_id FROM inbox")] == [None, None]
+
+    await slack.until(only_peoples_messages)

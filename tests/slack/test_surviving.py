@@ -6,7 +6,10 @@ import json
 import psutil
 import pytest
 
+from tendril_bot.domain import Refusal
+from tendril_bot.slack.server import serve_until_cancelled
 from tests.harness import build, build_fetch, eventually, execute, repeat_result
+from tests.slack.team import add_secret
 from tests.standins import say
 
 
@@ -105,6 +108,22 @@ async def test_a_bad_start_is_one_clear_message(world, options, words):
     assert code == 1
     assert words in errors
     assert "Traceback" not in errors
+
+
+async def test_missing_aws_credentials_are_one_clear_message(world, monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
+        monkeypatch.setenv(name, str(world.folder / "absent"))
+    with pytest.raises(Refusal, match=r"No AWS credentials were found.*AWS_PROFILE"):
+        await serve_until_cancelled(world.settings)
+
+
+async def test_a_late_notice_about_an_older_token_deletes_nothing(bot, slack):
+    await add_secret(bot, slack.admin, "shared")
+    revoked = {"type": "tokens_revoked", "tokens": {"bot": [slack.bot]}, "event_ts": "1700000000.000001"}
+    await slack.event(revoked, slack.workspace, True)
+    assert "API_TOKEN" in (await slack.open_home(slack.admin)).shown
 
 
 async def test_old_sessions_and_their_files_expire_and_tools_do_not(bot, slack, model, db):

@@ -173,6 +173,31 @@ async def test_files_under_out_are_uploaded_once(bot, slack):
     await bot.ask(slack.alice, slack.general, "thanks", "Welcome.", thread=answer.thread_ts)
     files = [file for each in slack.thread(slack.general, answer.thread_ts) for file in each.files]
     assert [(file.name, file.content) for file in files] == [("r.csv", b"a,b")]
+    assert all(each.ts > answer.ts for each in slack.thread(slack.general, answer.thread_ts) if each.files)
+
+
+async def test_a_file_that_slack_will_not_take_holds_up_no_answer(bot, slack):
+    slack.inject("upload", status=503, delay=1, times=None)
+    code = "Deno.writeTextFileSync('out/r.csv', 'a,b')"
+    thread = (await bot.ask(slack.alice, slack.general, "report", build("report", code, {}), "Here.")).thread_ts
+    later = await bot.ask(slack.alice, slack.general, "thanks", "Welcome.", thread=thread)
+    notice = await slack.wait_for(slack.general, thread, "I could not attach out/r.csv. Slack's file host")
+    assert (later.markdown, later.ts < notice.ts) == ("Welcome.", True)
+
+
+@pytest.mark.parametrize("plan_blocks", [True, False])
+async def test_wordy_steps_fit_one_status_message(bot, slack, plan_blocks):
+    slack.plan_blocks = plan_blocks
+    args = {"text": "<" * 300}
+    calls = sum([execute("echo", args)] * 24, build("echo", "console.log(args.text)", args))
+    answer = await bot.ask(slack.alice, slack.general, "go", calls, "Done.")
+    status = await bot.settled_status(slack.general, answer.thread_ts)
+    assert "Ran echo v1" in status.shown and "earlier steps not shown" in status.shown
+
+
+async def test_a_link_to_a_package_named_here_stays_whole(bot, slack):
+    link = "https://packages.test/@here/maps"
+    assert (await bot.ask(slack.alice, slack.general, "where?", link)).markdown == link
 
 
 async def test_the_agent_view_gets_a_status_and_its_native_stop_works(world, slack, model):

@@ -54,11 +54,19 @@ async function warmUp(): Promise<void> {
 
 function toolUrl(code: string): string {
   // A shebang is only valid as the very first bytes, and the prefix must not move any line.
-  const prefix = code.includes("import.meta.main") ? "import.meta.main=true;" : "";
+  const prefix = /import\.meta\.(main|url|dirname|filename)/.test(code) ? "Object.assign(import.meta,__meta);" : "";
   return moduleUrl(prefix + code.replace(/^\uFEFF?(#!.*)?/, ""));
 }
 
 Deno.chdir(folder);
+// A tool sees what it would as a script in its folder, started with no arguments.
+Object.defineProperty(Deno, "args", { value: [] });
+Object.defineProperty(globalThis, "__meta", {
+  get() {
+    const url = Object.assign(new URL("file:///"), { pathname: `${folder.replaceAll("%", "%25")}/tool.ts` }).href;
+    return { main: true, url, dirname: folder, filename: `${folder}/tool.ts` };
+  },
+});
 for (const name of ["localStorage", "caches", "Worker"]) Reflect.deleteProperty(globalThis, name);
 Object.assign(globalThis, { __workspace: folder, fetch: gatewayFetch(sockets), state: gatewayState(sockets) });
 if (warmth === "warm") await warmUp();
@@ -75,6 +83,7 @@ while (true) {
     continue;
   }
   if (/npm:|jsr:|esm\.sh|["'`](node:)?(https?|worker_threads)["'`]/.test(order.code)) await adaptNode();
+  if (order.code.includes("argv")) process.argv.length = 2;
   Object.assign(globalThis, { args: order.args });
   await import(toolUrl(order.code));
   break;

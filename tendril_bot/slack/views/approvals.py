@@ -9,8 +9,9 @@ from tendril_bot.slack.markdown import escape
 from tendril_bot.slack.views.tools import permissions
 from tendril_bot.wording import clip
 
-CODE_BLOCKS = 4
-SECRETS_CHARS = 2000
+# With these, a card stays within `blocks.MESSAGE_CHARS`.
+CODE_BLOCKS = 2
+SECRETS_CHARS = 1000
 
 
 def accept_value(approval: Approval, diff: str) -> str:

@@ -36,7 +36,10 @@ def marker_name(message: Message) -> str:
 
 
 def status_message(message: Message, steps: list[Step], outcome: Outcome | None, as_plan: bool) -> Json:
-    shown, hidden = steps[-MAX_STEPS:], max(0, len(steps) - MAX_STEPS)
+    shown, render = steps[-MAX_STEPS:], _task_card if as_plan else _plain_step
+    while len(shown) > 1 and blocks.size(list(map(render, shown))) > blocks.MESSAGE_CHARS:
+        del shown[0]
+    hidden = len(steps) - len(shown)
     headline = _HEADLINES[outcome] + (f" ({count(hidden, 'earlier step')} not shown)" if hidden else "")
     if as_plan:
         body = [{"type": "plan", "title": headline, "tasks": [_task_card(step) for step in shown]}]

@@ -52,6 +52,12 @@ class Chat:
         fields = {key: args[key] for key in ("attachments", "metadata") if key in args}
         return {"text": text, "blocks": self._blocks(blocks), "fields": fields}
 
+    def _check_total_length(self, blocks):
+        """Undocumented: slackapi/bolt-js#2509 met about 13,200 characters, and #2867 met 11,341 with no Markdown."""
+        texts = [node.get(key) for node in content.walk(blocks) for key in ("text", "title")]
+        limit = 13_000 if any(block["type"] == "markdown" for block in blocks) else 11_000
+        require(sum(len(each) for each in texts if isinstance(each, str)) <= limit, "msg_blocks_too_long")
+
     def _blocks(self, blocks):
         checked_blocks(blocks)
         if not self.plan_blocks and any(block["type"] in ("plan", "task_card") for block in blocks):
@@ -99,6 +105,7 @@ class Chat:
         channel = self._channel(workspace, self.dm(target) if target in self.users else target)
         unfurl = flag(args.get("unfurl_links", True)) or flag(args.get("unfurl_media", True))
         link_names = flag(args.get("link_names"))
+        self._check_total_length(args.get("blocks") or [])
         message = self._post(channel, args.get("thread_ts"), link_names, unfurl=unfurl, **self._content(args))
         return {"channel": channel, "ts": message.ts, "message": message.wire(self.url)}
 
@@ -107,6 +114,7 @@ class Chat:
         message = self._own_message(workspace, args, "cant_update_message")
         require(not self._is_streaming(message), "streaming_state_conflict")
         require(len(args.get("text", "")) <= 4000, "msg_too_long", "chat.update takes 4,000 characters of text")
+        self._check_total_length(args.get("blocks") or [])
         changes = self._content(args)
         self._rewrite(message, **changes | {"fields": message.fields | changes["fields"]})
         return {"channel": message.channel, "ts": message.ts, "text": message.text, "message": message.wire(self.url)}
