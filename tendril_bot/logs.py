@@ -8,13 +8,16 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, Processor
 
+# Not "tendril": Bolt takes the logger of its app's name, and resets its level at each request.
+LOGGER = "tendril_bot"
+
 
 def configure_logs(level: str) -> None:
     """Only `debug` shows libraries' own lines and exceptions' text, since either may quote a message."""
     shared: list[Processor] = [structlog.stdlib.add_log_level, structlog.processors.TimeStamper("iso")]
     structlog.configure(
         processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
-        logger_factory=lambda *_: logging.getLogger("tendril"),
+        logger_factory=lambda *_: logging.getLogger(LOGGER),
         wrapper_class=structlog.make_filtering_bound_logger(level.upper()),
     )
     renderer: Processor = (
@@ -34,7 +37,7 @@ def configure_logs(level: str) -> None:
         )
     )
     logging.basicConfig(handlers=[handler], level=logging.INFO if level == "debug" else logging.ERROR, force=True)
-    logging.getLogger("tendril").setLevel(level.upper())
+    logging.getLogger(LOGGER).setLevel(level.upper())
     logging.captureWarnings(True)
 
 

@@ -7,8 +7,10 @@ import psutil
 import pytest
 
 from tendril_bot.domain import Refusal
+from tendril_bot.settings import Settings
 from tendril_bot.slack.server import serve_until_cancelled
 from tests.harness import build, build_fetch, eventually, execute, repeat_result
+from tests.model_cache import share_model_cache
 from tests.slack.team import add_secret
 from tests.standins import say
 
@@ -156,3 +158,12 @@ async def test_logs_are_json_and_hold_no_message_text(world, slack, model, db):
     assert [each["outcome"] for each in entries if each["event"] == "turn ended"] == ["answered", "failed"]
     assert "kumquat" not in world.log.read_text() + answer.shown
     assert slack.workspace.bot_token not in world.log.read_text()
+
+
+async def test_the_log_goes_on_when_libraries_load_after_the_first_message(world, slack):
+    share_model_cache(world.settings.data_dir)
+    await world.spawn(embedding_model=Settings().embedding_model)
+    await world.ask(slack.alice, slack.general, "one", "One.")
+    await eventually(lambda: "The search model is loaded" in world.log.read_text(), timeout=90)
+    await world.ask(slack.alice, slack.general, "two", "Two.")
+    await eventually(lambda: world.log.read_text().count("turn ended") == 2)
