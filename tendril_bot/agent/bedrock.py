@@ -7,11 +7,12 @@ import threading
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any
 
 import boto3
 from botocore.config import Config
-from strands.models import BedrockModel, CacheConfig
+from strands.models import BedrockModel, CacheConfig, ModelInfo
 from strands.types.exceptions import ModelNetworkException
 from strands.types.streaming import StreamEvent
 
@@ -67,10 +68,16 @@ class StoppableBedrockModel(BedrockModel):
         pools = self.client._endpoint.http_session._pool_classes_by_scheme
         pools.update({scheme: _reporting_pool(pool) for scheme, pool in pools.items()})
 
+    @cached_property
+    def model_info(self) -> ModelInfo:
+        """Strands builds it anew nine times a turn, from settings that never change here."""
+        return super().model_info
+
     async def stream(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamEvent, None]:
         line, complete = _Line(), False
         _line.set(line)
-        kwargs["cancel_signal"] = line.cancelled
+        # Strands would poll a signal for as long as the call lasts. Hanging up needs none.
+        kwargs["cancel_signal"] = None
         try:
             async for event in super().stream(*args, **kwargs):
                 complete = complete or "messageStop" in event

@@ -13,6 +13,8 @@ from tendril_bot.sandbox.packages import Record
 from tendril_bot.sandbox.process import Process
 from tendril_bot.settings import Settings
 
+CORES = os.cpu_count() or 1
+
 
 @dataclass
 class _Turn:
@@ -23,7 +25,7 @@ class _Turn:
 
 
 class Spares:
-    """A spare saves waiting, not CPU. So they start one at a time, and only while no run is waiting for its own."""
+    """A spare saves waiting, not CPU. So they start a few at a time, and only while no run is waiting for its own."""
 
     def __init__(self, start: Callable[[Plan], Process], settings: Settings) -> None:
         self._start = start
@@ -31,8 +33,8 @@ class Spares:
         self._turns: dict[Path, _Turn] = {}
         self._waiting_runs = 0
         # A start is all CPU, so more at once would only slow each other and the event loop.
-        self._cores = asyncio.Semaphore(os.cpu_count() or 1)
-        self._filler: asyncio.Task[None] | None = None
+        self._cores = asyncio.Semaphore(CORES)
+        self._fillers: list[asyncio.Task[None]] = []
 
     def want(self, plan: Plan) -> None:
         if not self._settings.max_spares:
@@ -82,18 +84,18 @@ class Spares:
 
     async def settled(self) -> None:
         """Waits until every spare that can start now is ready."""
-        if self._filler is not None:
-            await asyncio.wait([self._filler])
+        if self._fillers:
+            await asyncio.wait(self._fillers)
 
     def close(self) -> None:
         for folder in list(self._turns):
             self.drop(folder)
-        if self._filler is not None:
-            self._filler.cancel()
+        for filler in self._fillers:
+            filler.cancel()
 
     @property
     def _is_quiet(self) -> bool:
-        return len(self._turns) <= min(os.cpu_count() or 1, self._settings.max_spares)
+        return len(self._turns) <= min(CORES, self._settings.max_spares)
 
     @property
     def _is_full(self) -> bool:
@@ -121,8 +123,10 @@ class Spares:
         return None
 
     def _fill_soon(self) -> None:
-        if self._turns and (self._filler is None or self._filler.done()):
-            self._filler = asyncio.create_task(self._fill())
+        self._fillers = [each for each in self._fillers if not each.done()]
+        # Two for each core, since in a burst a start spends half of its time waiting for the event loop.
+        if self._turns and len(self._fillers) < 2 * CORES:
+            self._fillers.append(asyncio.create_task(self._fill()))
 
     async def _fill(self) -> None:
         while not self._waiting_runs and not self._is_full:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -139,6 +140,19 @@ def _restrict_paths(reach: Reach) -> None:
 
 
 def _restrict_system_calls() -> None:
+    _CompiledFilter().load()
+
+
+class _CompiledFilter(seccompy.Filter):
+    """A filter loads only once, and compiling a new one would cost each process start 3 ms."""
+
+    @property
+    def program(self) -> bytes:
+        return _system_call_program()
+
+
+@cache
+def _system_call_program() -> bytes:
     # ENOSYS makes libraries fall back to an older call, as they would on an older kernel.
     rules = seccompy.Filter(default=seccompy.Action.ERRNO | errno.ENOSYS)
     for name in _SYSTEM_CALLS.split():
@@ -150,4 +164,4 @@ def _restrict_system_calls() -> None:
     for request in _IOCTLS:
         rules.allow("ioctl", args={1: request})
     rules.allow("prlimit64", args={0: 0})
-    rules.load()
+    return rules.program

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from tendril_bot.domain import Json
 from tendril_bot.store.database import Database
@@ -30,7 +30,7 @@ class DeliveryStore:
             " SELECT json_extract(value, '$.workspace'), json_extract(value, '$.session'),"
             " json_extract(value, '$.lane'), json_extract(value, '$.kind'), json_extract(value, '$.payload'),"
             " json_extract(value, '$.approval_id'), ? FROM json_each(?) ORDER BY key RETURNING id",
-            (message_id, json.dumps([asdict(each) for each in deliveries])),
+            (message_id, json.dumps([vars(each) for each in deliveries])),
         )
         ids = sorted(row["id"] for row in rows)
         return [replace(each, id=row_id) for each, row_id in zip(deliveries, ids, strict=True)]
