@@ -1,0 +1,68 @@
+"""What any release stored opens whole in this one, and what a later one stored is left alone."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tendril_bot.backup import restore_from
+from tendril_bot.store.database import FILE_NAME, migrations
+from tests.formats.make import FOR_EVER
+from tests.harness import open_world
+from tests.slack.team import TOKEN, audit, said, use
+
+ARCHIVES = sorted(Path(__file__).parent.glob("format-*.tar.gz"))
+
+
+def test_todays_format_has_its_archive():
+    assert f"format-{len(migrations())}.tar.gz" in [each.name for each in ARCHIVES]
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda each: each.name)
+async def test_a_released_format_is_whole_and_usable(archive, tmp_path):
+    async with open_world(tmp_path, rate_scale=None) as bot:
+        slack, model, alice, general = bot.slack, bot.model, bot.slack.alice, bot.slack.general
+        restore_from(bot.settings, archive)
+        model.script("Tom.")
+        await bot.start(**FOR_EVER)
+
+        await slack.wait_for(general, None, "I was restarted")
+        await slack.wait_for(general, None, "Tom.")
+        assert "my cat is Tom" in model.requests[0].text
+        assert "what is my cat called?" in model.requests[0].last_user_text
+        assert [each.read_text() for each in bot.folder.rglob("notes.txt")] == ["kept"]
+
+        assert "hello again" in await use(bot, alice, general, "greet")
+        assert "Rolled back to greet v1" in await said(bot, alice, "rollback greet")
+        assert await use(bot, alice, general, "parse") == "Result: b"
+        assert "count 2" in await use(bot, alice, general, "count")
+        assert "Restored gone v1" in await said(bot, alice, "restore gone")
+        assert "private" in await said(bot, slack.bob, "run diary")
+        assert "no tool named" in await said(bot, alice, "run diary")
+        assert "run watch v1" in await said(bot, alice, "schedules")
+        assert "*parse*" in await said(bot, alice, "search parse")
+        assert [each["subject"] for each in await audit(bot, action="approved")] == ["call_api"]
+
+        await use(bot, alice, general, "call_api", {"url": bot.site.url})
+        assert bot.site.hits[0][2]["Authorization"] == f"Bearer {TOKEN}"
+
+        review = await bot.open_modal(alice, await slack.open_home(alice), "Review")
+        model.script("Filed.")
+        await slack.click(alice, review, "Approve")
+        await slack.wait_for(general, None, "Filed.")
+        assert "Its result follows.\nfiled" in model.requests[-1].last_user_text
+        assert model.violations == []
+
+
+@pytest.mark.parametrize("command", [["serve"], ["tools", "list"]])
+async def test_a_newer_database_is_refused_and_untouched(command, tmp_path):
+    async with open_world(tmp_path) as world:
+        restore_from(world.settings, ARCHIVES[-1])
+        path = world.settings.data_dir / FILE_NAME
+        with closing(sqlite3.connect(path)) as connection:
+            connection.execute(f"PRAGMA user_version = {len(migrations()) + 1}")
+        before = path.read_bytes()
+        code, _, errors = await world.cli(*command)
+    assert code == 1 and "written by a newer Tendril" in errors
+    assert path.read_bytes() == before
