@@ -28,7 +28,8 @@ class Burst:
     wrong_or_lost: int
     slowest_ack: float
     peak_mb: float
-    cpu_seconds: float
+    # CPU time of the bot, of its Deno processes, and of this process.
+    cpu_seconds: list[float]
 
 
 async def prepare(world: World, model_seconds: float, embedding_model: str) -> None:
@@ -49,10 +50,15 @@ async def prepare(world: World, model_seconds: float, embedding_model: str) -> N
     world.model.respond = respond
 
 
+def cpu_seconds(bot: psutil.Process) -> list[float]:
+    times = bot.cpu_times()
+    return [times.user + times.system, times.children_user + times.children_system, time.process_time()]
+
+
 async def burst(world: World, users: list[Any]) -> Burst:
     """One DM for each entry of `users`, all sent before any is awaited."""
     slack, bot = world.slack, psutil.Process(world.process.pid)
-    first_envelope, cpu_before, started = len(slack.envelopes), sum(bot.cpu_times()[:2]), time.monotonic()
+    first_envelope, cpu_before, started = len(slack.envelopes), cpu_seconds(bot), time.monotonic()
     threads = [
         (slack.dm(user), await slack.say(user, slack.dm(user), f"double {number}", wait=False))
         for number, user in enumerate(users)
@@ -71,7 +77,7 @@ async def burst(world: World, users: list[Any]) -> Burst:
         sum(given != [str(number * 2)] for number, given in enumerate(answers)),
         max(each.latency for each in slack.envelopes[first_envelope:] if each.latency is not None),
         peak / 2**20,
-        sum(bot.cpu_times()[:2]) - cpu_before,
+        [now - before for now, before in zip(cpu_seconds(bot), cpu_before, strict=True)],
     )
 
 
@@ -81,10 +87,11 @@ def people(world: World, count: int) -> list[Any]:
 
 def report(label: str, result: Burst, model_seconds: float) -> None:
     last, threads = max(result.seconds), len(result.seconds)
+    cpu = " + ".join(f"{each / threads * 1000:.0f}" for each in result.cpu_seconds)
     print(
         f"{label}: last answer {last:.1f} s ({last / (MODEL_CALLS * model_seconds):.2f}x the model's own time),"
         f" median {statistics.median(result.seconds):.1f} s, slowest ack {result.slowest_ack:.2f} s,"
-        f" peak {result.peak_mb:.0f} MB, bot CPU {result.cpu_seconds / threads * 1000:.0f} ms a thread,"
+        f" peak {result.peak_mb:.0f} MB, CPU {cpu} ms a thread (bot + Deno + stand-ins),"
         f" {result.wrong_or_lost} wrong or lost"
     )
 
@@ -115,6 +122,8 @@ async def main(options: argparse.Namespace) -> None:
     report("100 threads, limits off", small, seconds)
     report("1,000 threads, limits off", large, seconds)
     print(f"ten times the threads took {max(large.seconds) / max(small.seconds):.1f}x the time")
+    if options.limited:
+        report("1,000 threads, Slack's limits on", await measure(options, 1000), seconds)
     flooded = await measure(options, 10, flood=500, rate_scale=None)
     print(
         f"ten people behind one person's 500 messages: answered within {max(flooded.seconds[500:]):.1f} s;"
@@ -128,4 +137,5 @@ if __name__ == "__main__":
     parser.add_argument("--model-seconds", type=float, default=2)
     parser.add_argument("--embedding-model", default="Xenova/all-MiniLM-L6-v2", help="or none")
     parser.add_argument("--quick", action="store_true", help="only the first measurement")
+    parser.add_argument("--limited", action="store_true", help="also 1,000 threads within Slack's limits: 4 minutes")
     asyncio.run(main(parser.parse_args()))

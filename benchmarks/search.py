@@ -1,6 +1,6 @@
 """Measures search quality, learning, import time and search time: `python -m benchmarks.search DATA_FOLDER`.
 
-The folder holds ToolE and Seal-Tools as JSON Lines; docs/registry.md gives the layout.
+The folder holds ToolE and Seal-Tools as JSON Lines; docs/benchmarks.md gives the layout.
 """
 
 import argparse
