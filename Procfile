@@ -1,1 +1,1 @@
-worker: tendril serve
+worker: python -m tendril_bot serve

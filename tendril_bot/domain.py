@@ -145,8 +145,8 @@ class Call:
     version_id: int | None = None
     # The approval that this very run was confirmed by.
     approval_id: int | None = None
-    # Set once an approved run has happened, so that Retry only asks the model again.
-    has_run: bool = False
+    # What the model is told of an approved run that has happened, so that Retry does not repeat it.
+    report: str | None = None
 
 
 @dataclass(frozen=True)
@@ -184,6 +184,8 @@ class Request:
     # What others said before it, already worded for the model.
     context: str = ""
     attachments: tuple[Attachment, ...] = ()
+    # What to search the registry with, where `text` alone does not say what is wanted.
+    topic: str = ""
 
 
 ApprovalKind = Literal["secret", "write", "change"]
@@ -238,6 +240,8 @@ class Think:
     """A piece of the model's text. Text that an `Act` follows was a remark; the rest is the answer, as it forms."""
 
     text: str
+    # The answer's start, said again after a retry for transports that take remarks down.
+    is_repeat: bool = False
 
 
 StepKind = Literal["search", "read", "build", "run", "wait"]

@@ -24,6 +24,7 @@ INTERRUPTED = (
     "I was restarted in the middle of this, so it did not finish. A tool that had started may have had effect."
 )
 ANSWER_KEPT_CHARS = 2000
+RETRY_KEY = "retry:"
 
 
 class Reply(Protocol):
@@ -73,7 +74,7 @@ class Inbox:
             raise Refusal("That message has expired. Ask again.")
         if not person.manages(message.user):
             raise Refusal("Only the person who asked, or an admin, can retry this.")
-        if not await self.submit(replace(message, key=f"retry:{message_id}")):
+        if not await self.submit(replace(message, key=f"{RETRY_KEY}{message_id}")):
             raise Refusal("This was already retried.")
 
     def is_running(self, session: Session) -> bool:

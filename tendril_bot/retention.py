@@ -52,4 +52,6 @@ async def uninstall(services: Services, workspace: str) -> None:
 
 async def _delete_files(services: Services, session: Session) -> None:
     """Before the session's row, which is how a folder is found again after a crash."""
-    await asyncio.to_thread(Folder(services.settings.session_dir(session), services.settings).delete)
+    settings = services.settings
+    for path in (settings.session_dir(session), settings.outgoing_dir(session)):
+        await asyncio.to_thread(Folder(path, settings).delete)

@@ -50,6 +50,7 @@ class Settings(BaseSettings):
     dm_context_minutes: ZeroOrMore = 30
     thread_context_chars: Count = 12_000
     max_file_mb: Amount = 25
+    upload_seconds: Amount = 900
 
     # Model
     provider: Literal["bedrock", "anthropic", "openai", "ollama"] = "bedrock"
@@ -157,6 +158,9 @@ class Settings(BaseSettings):
 
     def session_dir(self, session: Session) -> Path:
         return self.workspace_dir(session.workspace) / "threads" / _path_part(f"{session.channel}-{session.thread}")
+
+    def outgoing_dir(self, session: Session) -> Path:
+        return self.workspace_dir(session.workspace) / "outgoing" / self.session_dir(session).name
 
 
 def _path_part(name: str) -> str:

@@ -87,6 +87,13 @@ async def test_a_turn_streams_its_steps_and_is_replayed_after_a_restart(tendril,
     assert (await tendril.ok("tools", "run", "add", '{"a": 1, "b": 1}')).out == "2\n"
 
 
+async def test_a_retry_does_not_repeat_what_was_already_sent(tendril, model):
+    model.script(say("First half, ").cut(), fail("503"), "second half.")
+    async with editor_of(tendril) as editor:
+        await editor.prompt(await editor.new(), "go")
+    assert editor.said.startswith("First half, second half.")
+
+
 async def test_cancel_ends_one_session_and_spares_the_other(tendril, model):
     model.script(hang(), "Meanwhile.", "Back again.")
     async with editor_of(tendril) as editor:

@@ -56,7 +56,7 @@ class Updates:
         match event:
             case Asked(text):
                 self._queue.put_nowait(schema.UserMessageChunk(content=schema.TextContentBlock(text=text)))
-            case Think(text):
+            case Think(text, is_repeat=False):
                 self._say(text)
             case Act():
                 self._begin(event.title, event.kind, event.detail and fenced(event.detail), "in_progress")

@@ -67,8 +67,8 @@ class Progress:
             self._steps.append(Observe(step, ending.ok, title, detail, time.monotonic() - started))
             self._emit(self._steps[-1])
         if kind == "wait" and settled:
-            self.say(settled)
-            self.settle_text()
+            self.said = self._settled = settled
+            self._emit(Think(settled, is_repeat=True))
 
     def what_was_tried(self) -> str:
         lines = dict.fromkeys(f"- {each.title}{f': {each.detail}' if each.detail else ''}" for each in self._steps)

@@ -68,12 +68,9 @@ class Turn:
             return await self._ask_model(self._request)
         if not self._message.asks_model:
             return await self._run_alone(call)
-        if call.has_run:
-            note = f"The approved run of {call.name} has already happened. Do not repeat it. Carry on with the request."
-        elif (outcome := await self._run_approved(call)) is None:
+        if (report := call.report or await self._run_approved(call)) is None:
             return WAITING
-        else:
-            note = f"The run of {call.name} was approved. Carry on with the request. Its result follows.\n{outcome}"
+        note = f"The run of {call.name} was approved. Do not repeat it; carry on. Its result follows.\n{report}"
         # Stored, so that the next turn has the result if the budget ends this one first.
         await self._services.sessions.add_note(self._caller.session, note)
         return await self._ask_model(replace(self._request, text=""))
@@ -86,25 +83,27 @@ class Turn:
             return f"It could not run: {refusal}"
         if run is None:
             return None
-        await MessageStore(self._services.db).mark_call_run(self._message)
-        return (await self._toolbox.report(run)).text
+        report = (await self._toolbox.report(run)).text
+        await MessageStore(self._services.db).keep_report(self._message, report)
+        return report
 
     async def _ask_model(self, request: Request) -> str:
         services, caller = self._services, self._caller
         await services.budgets.check(caller)
-        query = request.text.strip() or " ".join(each.path for each in request.attachments)
+        query = request.topic or request.text.strip() or " ".join(each.path for each in request.attachments)
         matches = await self._toolbox.matches(query) if query else "Not searched."
         notes, secrets = await asyncio.gather(
             services.sessions.take_notes(caller.session), services.vault.usable(caller)
         )
-        if self._message.schedule_id is not None:
+        if self._message.schedule_id is not None and self._message.call is None:
             notes.append(SCHEDULED.format(id=self._message.schedule_id, user=caller.person.id))
         opening = [briefing.inventory(matches, secrets.values()), briefing.briefing(request, notes)]
         if request.attachments:
             folder = Folder(self._folder, services.settings)
             opening += await asyncio.to_thread(briefing.media, request.attachments, folder, services.settings.provider)
         answer = await Dialogue(self._mind, services, caller, self._toolbox, self._progress).answer(opening)
-        await self._learn(request.text)
+        if not request.topic:
+            await self._learn(request.text)
         return answer
 
     async def _learn(self, request: str) -> None:

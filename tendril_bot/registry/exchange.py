@@ -55,7 +55,8 @@ class Exchange(Lifecycle):
     async def export_folder(self, caller: Caller, path: Path) -> ExportReport:
         """Writes the current version of each tool that the caller sees."""
         current = await self._reader.all_current(caller)
-        return await asyncio.to_thread(self._write_folder, Path(path), current)
+        known = await self._reader.names_ever_used(caller.workspace)
+        return await asyncio.to_thread(self._write_folder, Path(path), current, known)
 
     def _read_changed(
         self, caller: Caller, folder: Path, current: list[Stored], report: ImportReport
@@ -84,7 +85,7 @@ class Exchange(Lifecycle):
 
     def _differs(self, tool: PortableTool, stored: Stored) -> bool:
         same = (tool.definition, tool.sha256) == (stored.tool.definition, stored.tool.sha256)
-        return not (same and self._sources.is_intact(stored)) or (tool.disabled and not stored.tool.disabled)
+        return not (same and self._sources.is_intact(stored))
 
     async def _import_batch(self, caller: Caller, tools: list[PortableTool]) -> None:
         # Syncing each file would take half of the time, and importing again mends one that a power cut lost.
@@ -99,16 +100,18 @@ class Exchange(Lifecycle):
                     await self._writer.set_disabled(tool, True)
                 await self._record(caller, "imported", tool)
 
-    def _write_folder(self, folder: Path, current: list[Stored]) -> ExportReport:
+    def _write_folder(self, folder: Path, current: list[Stored], known: set[str]) -> ExportReport:
         if folder.resolve().is_relative_to(self._settings.workspaces_dir):
             raise Refusal(f"{folder} is among Tendril's own files. Export to another folder.")
-        _refuse_foreign_index(folder, {each.tool.name for each in current})
+        _refuse_foreign_index(folder, known)
         tools, problems = {}, []
         for each in current:
             try:
                 tools[f"{audience_folder(each.tool.audience)}{each.tool.name}.ts"] = self._portable(each)
             except Refusal as refusal:
                 problems.append(str(refusal))
+        if problems and (folder / INDEX).exists():
+            raise Refusal("\n".join([*problems, f"{folder} may hold the last good copy. Export to a new folder."]))
         files = {path: tool.code.encode() for path, tool in tools.items()}
         files[INDEX] = index_bytes([tool.entry(path) for path, tool in tools.items()])
         try:
@@ -130,7 +133,7 @@ class Exchange(Lifecycle):
 def _refuse_foreign_index(folder: Path, names: set[str]) -> None:
     """An earlier export may be written over. Other tools' definitions would be lost."""
     entries = read_index(folder) if (folder / INDEX).is_file() else []
-    if entries and not any(isinstance(each, dict) and str(each.get("name")) in names for each in entries):
+    if not all(isinstance(each, dict) and str(each.get("name")) in names for each in entries):
         raise Refusal(
             f"{folder / INDEX} lists other tools than this workspace has. Check --workspace, or export to a new folder."
         )

@@ -12,6 +12,11 @@ from tendril_bot.sandbox.process import Process
 from tendril_bot.sandbox.traces import explain, has_stack_trace
 from tendril_bot.settings import Settings
 
+ONLY_LOGGED = (
+    "The tool ran to its end and may have had effect, but this logged error was its only result."
+    " If it is harmless, have the tool print a result, or log only the error's message."
+)
+
 
 async def link(process: Process, code: str, record: Record, settings: Settings) -> None:
     try:
@@ -60,10 +65,14 @@ async def _settle_disk(
     await process.life
     after = await asyncio.to_thread(folder.listing)
     limit = disk_limit(before, after, settings)
-    if limit:
-        await asyncio.to_thread(folder.discard, after.grown_since(before))
-        return before, limit
-    return after, None
+    if not limit:
+        return after, None
+    await asyncio.to_thread(folder.discard, after.grown_since(before))
+    left = await asyncio.to_thread(folder.listing)
+    if disk_limit(before, left, settings):
+        # The new folders around moved files are themselves too much.
+        await asyncio.to_thread(folder.discard, list(left.entries.keys() - before.entries.keys()))
+    return before, limit
 
 
 def _error(
@@ -74,9 +83,11 @@ def _error(
         limit = "tool_output_mb"
     if limit := limit or (exit_limit(status, stderr) if status else None):
         error = limit_message(limit, settings)
-    elif status or (has_stack_trace(stderr) and not files and not process.stdout.data.strip()):
-        # `main().catch(console.error)` exits with 0, and must not pass for a tool that works.
+    elif status:
         error = explain(stderr, status)
+    elif has_stack_trace(stderr) and not files and not process.stdout.data.strip():
+        # `main().catch(console.error)` exits with 0, and must not pass for a tool that works.
+        error = f"{explain(stderr)}\n{ONLY_LOGGED}"
     else:
         return ""
     # A client library may have hidden the gateway's reason behind its own error.

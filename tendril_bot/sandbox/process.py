@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from tendril_bot.domain import Json, Refusal
 from tendril_bot.sandbox.folder import Folder
 from tendril_bot.sandbox.launch import SCHEMES, Plan, launch, package_paths, require_usable
@@ -90,7 +92,7 @@ class Process:
     @property
     def is_usable(self) -> bool:
         """False once it has ended, or a folder of its own was replaced: the wall holds on to the old one."""
-        if self._killed or self._fault or self._exited.done():
+        if self._killed or self._fault or self._exited.done() or (self.pid and not psutil.pid_exists(self.pid)):
             return False
         return self._inodes in (None, self._current_inodes())
 

@@ -1,20 +1,21 @@
 """One attempt at one delivery, with what to do instead when Slack refuses it."""
 
 import asyncio
+import itertools
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import PurePosixPath
 
 from tendril_bot.domain import Json, Refusal, Session
-from tendril_bot.sandbox import Folder
-from tendril_bot.settings import MB, Settings
+from tendril_bot.settings import Settings
 from tendril_bot.slack import blocks
 from tendril_bot.slack.client import BAD_BLOCKS, BAD_TOKEN, FILE_TIMEOUT, SlackDown, SlackRefused, back_off
 from tendril_bot.slack.markdown import escape
+from tendril_bot.slack.outgoing import OutgoingFiles
 from tendril_bot.slack.views import status
 from tendril_bot.slack.workspaces import Workspace
 
-UPLOAD_ATTEMPTS = 3
 NO_AGENT_VIEW = ("not_agent_app", "not_authorized", "missing_scope", "unknown_method", "feature_disabled")
 # Bounds the search of a long thread, with room for the two clocks to differ.
 CLOCK_SKEW_SECONDS = 900
@@ -125,8 +126,8 @@ class Courier:
             )
 
     async def _share_file(self, path: str) -> None:
-        folder = Folder(self._settings.session_dir(Session(**self._payload["session"])), self._settings)
-        data = await asyncio.to_thread(folder.read, path, int(self._settings.tool_file_mb * MB))
+        outgoing = OutgoingFiles(self._settings, Session(**self._payload["session"]))
+        data = await asyncio.to_thread(outgoing.read, self._payload)
         if not data:
             raise Refusal("It is empty.")
         name = PurePosixPath(path).name
@@ -149,13 +150,14 @@ class Courier:
 
     async def _send_bytes(self, name: str, data: bytes) -> str:
         """An outage of the API is waited out. A file host that fails while the API answers may never work."""
-        for attempt in range(UPLOAD_ATTEMPTS):
+        deadline, attempts = time.monotonic() + self._settings.upload_seconds, itertools.count()
+        while time.monotonic() < deadline:
             slot = await self._client.call("files.getUploadURLExternal", filename=name, length=len(data))
             with suppress(SlackDown):
                 await self._client.post_to(slot["upload_url"], data=data, timeout=FILE_TIMEOUT)
                 return str(slot["file_id"])
-            await back_off(attempt)
-        raise Refusal(f"Slack's file host did not take it in {UPLOAD_ATTEMPTS} tries.")
+            await back_off(next(attempts))
+        raise Refusal("Slack's file host kept failing. Ask for it again later.")
 
     async def _set_session_status(self) -> None:
         if not self._workspace.has_agent_view:

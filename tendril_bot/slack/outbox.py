@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 import structlog
 
-from tendril_bot.domain import Json
+from tendril_bot.domain import Json, Session
 from tendril_bot.services import Services
 from tendril_bot.slack.client import BAD_TOKEN, SlackDown, SlackRefused, back_off
 from tendril_bot.slack.courier import Courier
+from tendril_bot.slack.outgoing import OutgoingFiles
 from tendril_bot.slack.workspaces import Workspaces
 from tendril_bot.store.deliveries import Delivery, DeliveryStore
 
@@ -61,6 +62,9 @@ class Outbox:
             delivery, maybe_sent = queue.popleft()
             try:
                 await self.store.delivered(delivery, await self._deliver(delivery, maybe_sent))
+                if delivery.kind == "upload":
+                    outgoing = OutgoingFiles(self._settings, Session(**delivery.payload["session"]))
+                    await asyncio.to_thread(outgoing.discard, delivery.payload)
             except Exception:
                 log.exception("a delivery failed; the next start will try it again", delivery=delivery.id)
         del self._lanes[lane], self._workers[lane]

@@ -5,6 +5,7 @@ import time
 from collections import deque
 
 from tendril_bot.domain import Attachment, Caller, Json, Message, Refusal, Request, dm_audience
+from tendril_bot.inbox import RETRY_KEY
 from tendril_bot.sandbox import Folder
 from tendril_bot.services import Services
 from tendril_bot.slack import content
@@ -21,6 +22,7 @@ MAX_EARLIER_MESSAGES = 200
 MAX_EARLIER_FILES = 10
 MAX_NAMES = 20
 DM_EXCHANGES = 3
+NO_TEXT = "(They called you, and wrote nothing else.)"
 
 
 class Reader:
@@ -28,6 +30,7 @@ class Reader:
         self._settings = services.settings
         self._threads = ThreadStore(services.db)
         self._messages = MessageStore(services.db)
+        self._sessions = services.sessions
         self._workspace = workspace
         self._message = message
         self._session = message.session
@@ -43,6 +46,9 @@ class Reader:
             return Request(caller, self._message.text)
         bookmark = await self._threads.bookmark(self._session)
         self.people |= bookmark.people
+        if self._message.key.startswith(RETRY_KEY) and await self._sessions.history(self._session) is None:
+            # A turn that the provider rejected counts as read, lest it spoil the next, but it left no history.
+            bookmark = Bookmark()
         earlier = await self._unread(bookmark)
         self.people |= {each["user"] for each in earlier or [] if each.get("user") and not content.is_from_bot(each)}
         context = ["[The thread's earlier messages could not be read.]"] if earlier is None else []
@@ -51,15 +57,15 @@ class Reader:
         context += await self._transcript(earlier or [])
         attachments = await self._files(earlier or [])
         own, quoted = content.without_quotes(self._event)
-        if quoted:
-            limit = self._settings.thread_context_chars
-            context.append(f"With this message:\n{head_and_tail(await self._text({'attachments': quoted}), limit)}")
-        text = await self._text(own)
-        if not text and not attachments and self.notices:
-            raise Refusal(self.notices.pop())
+        text, quote = await self._text(own), await self._text({"attachments": quoted})
+        if quote:
+            context.append(f"With this message:\n{head_and_tail(quote, self._settings.thread_context_chars)}")
+        topic = f"{text}\n{quote}" if quote else ""
         if not text and not attachments:
-            text = "(They called you, and wrote nothing else.)"
-        return Request(caller, text, "\n".join(context + self.notices), attachments)
+            if self.notices and not quote:
+                raise Refusal(self.notices.pop())
+            text, topic = NO_TEXT, topic or "\n".join(context) or NO_TEXT
+        return Request(caller, text, "\n".join(context + self.notices), attachments, topic)
 
     async def bookmark(self, reached_model: bool) -> None:
         """What the model was not given counts as overheard, so that the next turn reads it from the thread."""

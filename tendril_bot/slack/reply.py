@@ -13,6 +13,7 @@ from tendril_bot.slack.cards import Cards
 from tendril_bot.slack.live_answer import LiveAnswer
 from tendril_bot.slack.live_status import LiveStatus, last_edit
 from tendril_bot.slack.outbox import Outbox
+from tendril_bot.slack.outgoing import OutgoingFiles
 from tendril_bot.slack.reading import Reader
 from tendril_bot.slack.views.answer import answer_footer, answer_message, answer_messages
 from tendril_bot.slack.workspaces import Workspace, Workspaces
@@ -81,7 +82,7 @@ class SlackReply:
         await asyncio.gather(*self._withdrawals, *([self._answer.close()] if self._answer else []))
         if workspace is None:
             return
-        deliveries = [*last_edits, *self._posts(done), *self._uploads(done)]
+        deliveries = [*last_edits, *self._posts(done), *await self._uploads(done)]
         for approval in done.approvals:
             with suppress(Refusal):
                 deliveries += await Cards(self._services, self._outbox).deliveries(workspace, approval, self._address)
@@ -153,10 +154,15 @@ class SlackReply:
         if_lapsed = answer_message(markdown.continuation(sent, rest), ending)
         return [self._address.delivery("post", message=if_lapsed, stream=stream), *deliveries[1:]]
 
-    def _uploads(self, done: Done) -> list[Delivery]:
+    async def _uploads(self, done: Done) -> list[Delivery]:
         paths = list(dict.fromkeys(path for run in done.runs for path in run.files))[:MAX_UPLOADS]
-        session = asdict(self._message.session)
-        return [self._address.delivery("upload", lane=":files", path=path, session=session) for path in paths]
+        session = self._message.session
+        outgoing = OutgoingFiles(self._services.settings, session)
+        copies = {path: await asyncio.to_thread(outgoing.keep, path) for path in paths}
+        return [
+            self._address.delivery("upload", lane=":files", path=path, copy=copy, session=asdict(session))
+            for path, copy in copies.items()
+        ]
 
     def _session_status(self, status: str, **opening: str) -> Delivery:
         return self._address.delivery("session_status", status={"status": status, **opening})

@@ -36,9 +36,10 @@ class MessageStore:
     async def start(self, message: Message) -> None:
         await self._db.all("UPDATE inbox SET state = 'running' WHERE id = ?", (message.id,))
 
-    async def mark_call_run(self, message: Message) -> None:
+    async def keep_report(self, message: Message, report: str) -> None:
         await self._db.all(
-            "UPDATE inbox SET message = json_set(message, '$.call.has_run', json('true')) WHERE id = ?", (message.id,)
+            "UPDATE inbox SET message = json_set(message, '$.call.report', json(?)) WHERE id = ?",
+            (json.dumps(report), message.id),
         )
 
     async def finish(self, message: Message, answer: str | None) -> None:

@@ -117,6 +117,9 @@ class ToolReader:
             scope(caller),
         )
 
+    async def names_ever_used(self, workspace: str) -> set[str]:
+        return {row["name"] for row in await self._db.all("SELECT name FROM tools WHERE workspace = ?", (workspace,))}
+
     async def listing(self, caller: Caller) -> list[tuple[str, str, int]]:
         """Name, audience and version id of each tool that the caller sees, by name."""
         rows = await self._db.all(

@@ -48,8 +48,6 @@ async def test_repeating_changes_nothing_and_an_edit_adds_a_version(registry, fo
     (folder / "add.ts").write_text("edited()")
     assert await registry.import_folder(operator(), folder) == ImportReport(added=1, replaced=["add"])
     assert await listed(registry, public(ANA)) == ["add v2"]
-    await registry.import_folder(operator(), exchange_folder(folder, [ADD | {"disabled": True}], {}))
-    assert (await registry.get(operator(), "add")).disabled
 
 
 async def test_a_source_edited_in_place_is_not_rolled_back_to_and_spoils_no_export(registry, settings, tmp_path):
@@ -59,17 +57,21 @@ async def test_a_source_edited_in_place_is_not_rolled_back_to_and_spoils_no_expo
     source.write_text("edited()")
     report = await registry.export_folder(operator(), tmp_path / "out")
     assert report.exported == 1 and "add v1 was changed on disk" in report.problems[0]
+    with pytest.raises(Refusal, match="may hold the last good copy"):
+        await registry.export_folder(operator(), tmp_path / "out")
     await registry.import_folder(operator(), source.parent)
     with pytest.raises(Refusal, match="add v2 stays current"):
         await registry.rollback(operator(), "add")
 
 
 async def test_export_writes_over_its_own_index_and_not_over_another(registry, folder):
-    before = contents(folder)
+    await build(registry, public(ANA), "ours")
+    before = contents(exchange_folder(folder, [ADD, ADD | {"name": "ours"}], {}))
     with pytest.raises(Refusal, match="lists other tools"):
         await registry.export_folder(operator(), folder)
     assert contents(folder) == before
     await registry.import_folder(operator(), folder)
+    await registry.remove(operator(), "ours")
     assert await registry.export_folder(operator(), folder) == ExportReport(exported=1)
 
 

@@ -61,6 +61,10 @@ async def test_a_run_over_the_quota_does_not_cost_a_file_that_it_only_moved(open
     assert "1 MB for this thread's folder" in await bench.error(code)
     assert [(each.name, each.read_text()) for each in (bench.folder / "new").iterdir()] == [("moved.csv", "a,b")]
 
+    nest = 'const to = "d/".repeat(300); Deno.mkdirSync(to, { recursive: true }); Deno.renameSync("new", `${to}new`);'
+    assert "1 MB for this thread's folder" in await bench.error(nest)
+    assert not (bench.folder / "d").exists()
+
 
 async def test_a_full_folder_can_still_be_read(open_bench):
     bench = await open_bench(thread_folder_mb=1)

@@ -2,9 +2,13 @@
 
 import asyncio
 
+import aiohttp
 import pytest
 
-from tests.harness import eventually
+from tendril_bot.sandbox import Folder
+from tendril_bot.slack.client import SlackClient
+from tendril_bot.slack.downloads import download
+from tests.harness import build, eventually
 from tests.standins import say
 
 
@@ -117,3 +121,20 @@ async def test_one_persons_flood_leaves_room_for_others(world, slack, model):
     for ts in flood:
         await world.answer(slack.dm(slack.alice), ts)
     assert model.peak_streams <= 3
+
+
+async def test_a_click_that_names_another_team_is_judged_in_our_workspace(bot, slack):
+    answer = await bot.ask(slack.alice, slack.general, "greet", build("greet", "console.log('hi')", {}), "Hi.")
+    usual = slack._interaction
+    slack._interaction = lambda kind, user: usual(kind, user) | {"team": {"id": "T0ELSEWHERE"}}
+    assert "organisation that installed me" in (await bot.click_reply(slack.outsider, answer, "View code")).shown
+
+
+async def test_our_own_requests_to_slack_take_the_proxy_that_the_sdk_takes(world, slack, site, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", site.url)
+    async with aiohttp.ClientSession() as http:
+        client = SlackClient("xoxb-dummy", slack.api_url, http)
+        await client.respond(f"{slack.url}/hook", text="hi")
+        file = {"name": "a.txt", "url_private": f"{slack.url}/a.txt"}
+        await download(client, file, Folder(world.folder / "thread", world.settings), 1)
+    assert [hit[:2] for hit in site.hits] == [("POST", "/hook"), ("GET", "/a.txt")]

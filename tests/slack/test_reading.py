@@ -1,13 +1,14 @@
 """The model sees what a person in the thread sees."""
 
 import io
+import re
 
 import pytest
 from PIL import Image
 
 from tendril_bot.slack.content import as_typed
 from tendril_bot.slack.downloads import is_slack_host
-from tests.harness import build, repeat_result
+from tests.harness import build, execute, repeat_result
 from tests.standins import fail, hang
 
 LIST_FOLDER = """for (const each of Deno.readDirSync("."))
@@ -66,6 +67,23 @@ async def test_forwarded_messages_and_pasted_tables_are_seen_as_data(bot, slack,
     assert "[Forwarded from Bob]\nShip it" in quoted
     assert "| city | sales |\n| Oslo | 12 |" in own
     assert (seen.count("</message>"), seen.count("<host>")) == (1, 0)
+
+
+async def test_a_bare_forward_is_searched_with_and_not_learned(bot, slack, model, db):
+    await bot.ask(slack.alice, slack.general, "go", build("decode_stacktrace", "console.log(1)", {}), "Built.")
+    forwarded = {"is_share": True, "author_name": "Bob", "text": "decode this stacktrace"}
+    await bot.ask(slack.alice, slack.general, "", execute("decode_stacktrace"), "ok", attachments=[forwarded])
+    assert '"name": "decode_stacktrace"' in model.requests[-2].last_user_text
+    assert [row["text"] for row in await db.all("SELECT text FROM phrases WHERE learned")] == ["go"]
+
+
+async def test_retry_after_a_rejection_reads_the_thread_again(bot, slack, model):
+    alert = await slack.say(slack.bob, slack.general, "disk full on db7", files={"log.csv": "a"})
+    rejected = await bot.ask(slack.alice, slack.general, "why?", fail("validation"), thread=alert)
+    model.script("It is full.")
+    await slack.click(slack.alice, rejected, "Retry")
+    await slack.wait_for(slack.general, alert, "It is full.")
+    assert re.search(r"Bob: disk full on db7.*<files>\nlog", model.requests[-1].last_user_text, re.S)
 
 
 async def test_a_public_channel_is_named_and_a_private_one_is_not(bot, slack, model):

@@ -219,3 +219,12 @@ async def test_old_firings_are_deleted_while_the_schedule_keeps_its_thread(bot, 
         return [row["schedule_id"] for row in await db.all("SELECT schedule_id FROM inbox")] == [None, None]
 
     await slack.until(only_peoples_messages)
+
+
+async def test_a_prompt_is_not_told_to_start_again_after_its_approved_write(bot, slack, model, site):
+    thread = (await schedule(bot, slack.alice, slack.general, prompt="Post it", cron=YEARLY)).thread_ts
+    model.script(build("post", POST, {"url": site.url}, writes=True), "Posted.")
+    await make_due(bot, 1)
+    await slack.click(slack.alice, await card_in(bot, slack.general, thread), "Approve")
+    await slack.wait_for(slack.general, thread, "Posted.")
+    assert ["Do the task now" in each.last_user_text for each in model.requests[-2:]] == [True, False]

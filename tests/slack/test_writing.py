@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.harness import build, execute, is_status, repeat_result
+from tests.harness import build, eventually, execute, is_status, repeat_result
 from tests.standins import call, say
 
 WORDS = " ".join(f"word{number}" for number in range(300))
@@ -176,13 +176,30 @@ async def test_files_under_out_are_uploaded_once(bot, slack):
     assert all(each.ts > answer.ts for each in slack.thread(slack.general, answer.thread_ts) if each.files)
 
 
-async def test_a_file_that_slack_will_not_take_holds_up_no_answer(bot, slack):
+async def test_a_file_that_slack_will_not_take_holds_up_no_answer(world, slack):
+    bot = await world.start(upload_seconds=4)
     slack.inject("upload", status=503, delay=1, times=None)
     code = "Deno.writeTextFileSync('out/r.csv', 'a,b')"
     thread = (await bot.ask(slack.alice, slack.general, "report", build("report", code, {}), "Here.")).thread_ts
     later = await bot.ask(slack.alice, slack.general, "thanks", "Welcome.", thread=thread)
     notice = await slack.wait_for(slack.general, thread, "I could not attach out/r.csv. Slack's file host")
     assert (later.markdown, later.ts < notice.ts) == ("Welcome.", True)
+
+
+async def test_a_slow_upload_carries_its_own_turns_file_and_leaves_no_copy(bot, slack):
+    outage = slack.inject("files.getUploadURLExternal", status=503, times=None)
+    building = build("report", "Deno.writeTextFileSync('out/r.csv', args.month)", {"month": "January"})
+    thread = (await bot.ask(slack.alice, slack.general, "January", building, "Here.")).thread_ts
+    await bot.restart()
+    await bot.ask(slack.alice, slack.general, "next", execute("report", {"month": "May"}), "Here.", thread=thread)
+    outage.times = 0
+
+    def uploaded():
+        return [file.content for each in slack.thread(slack.general, thread) for file in each.files]
+
+    await slack.until(lambda: len(uploaded()) == 2, timeout=60)
+    assert uploaded() == [b"January", b"May"]
+    await eventually(lambda: len(list(bot.folder.rglob("*.csv"))) == 1)
 
 
 @pytest.mark.parametrize("plan_blocks", [True, False])

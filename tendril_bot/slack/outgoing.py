@@ -1,0 +1,31 @@
+"""An answer's files, copied aside until Slack has them, since the next turn may write over the originals."""
+
+from contextlib import suppress
+
+from tendril_bot.domain import Json, Refusal, Session
+from tendril_bot.sandbox import Folder
+from tendril_bot.settings import MB, Settings
+
+
+class OutgoingFiles:
+    """Every method blocks on the disk, so call it in a thread."""
+
+    def __init__(self, settings: Settings, session: Session) -> None:
+        self._originals = Folder(settings.session_dir(session), settings)
+        self._copies = Folder(settings.outgoing_dir(session), settings)
+        self._limit = int(settings.tool_file_mb * MB)
+
+    def keep(self, path: str) -> str | None:
+        """The copy's name. Without one the original is sent, or the reason why it cannot be."""
+        with suppress(Refusal):
+            return self._copies.write(path, self._originals.read(path, self._limit))
+        return None
+
+    def read(self, upload: Json) -> bytes:
+        if upload["copy"] is None:
+            return self._originals.read(upload["path"], self._limit)
+        return self._copies.read(upload["copy"], self._limit)
+
+    def discard(self, upload: Json) -> None:
+        if upload["copy"] is not None:
+            self._copies.discard([upload["copy"]])
