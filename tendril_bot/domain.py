@@ -134,15 +134,18 @@ class Tool:
     def label(self) -> str:
         return f"{self.name} v{self.version}"
 
+    def require_enabled(self, to: str) -> None:
+        if self.disabled:
+            raise Refusal(f"An admin has disabled {self.name}, so it cannot {to}.")
+
 
 @dataclass(frozen=True)
 class Call:
-    """A request to run a tool with no model in between."""
+    """A request to run one version of a tool with no model in between."""
 
     name: str
     args: Json
-    # Set when a schedule, a button or an approval is bound to one version.
-    version_id: int | None = None
+    version_id: int
     # The approval that this very run was confirmed by.
     approval_id: int | None = None
     # What the model is told of an approved run that has happened, so that Retry does not repeat it.

@@ -43,14 +43,11 @@ class Runner:
         job = await self._permitted_job(caller, tool, args, cause)
         if job.credentials or job.writes:
             # A run that acts in someone's name must be on record even if the process dies during it.
-            hosts = tool.definition.hosts or ()
-            await self._audit.record(caller, "started", tool, hosts=hosts, secrets=tool.definition.secrets)
+            await self._audit.record_tool(caller, "started", tool)
         try:
             result = await self._while_in_use(caller, tool, job)
         except (asyncio.CancelledError, Refusal):
-            await self._audit.record(
-                caller, "ran", tool, outcome="stopped", hosts=list(job.contacted), secrets=tool.definition.secrets
-            )
+            await self._audit.record_tool(caller, "ran", tool, outcome="stopped", contacted=list(job.contacted))
             raise
         # A Stop that comes now must not lose the record of a run that did happen.
         return await asyncio.shield(self._record(caller, tool, args, result))
@@ -73,8 +70,7 @@ class Runner:
                 await asyncio.wait([running])
 
     async def _permitted_job(self, caller: Caller, tool: Tool, args: Json, cause: Message | None) -> Job:
-        if tool.disabled:
-            raise Refusal(f"An admin has disabled {tool.name}, so it cannot run.")
+        tool.require_enabled(to="run")
         definition = tool.definition
         check_args(definition, args)
         code = await self._registry.source(tool)
@@ -100,9 +96,7 @@ class Runner:
     async def _record(self, caller: Caller, tool: Tool, args: Json, result: Result) -> Run:
         outcome = "ok" if result.ok else "failed"
         _, run_id = await asyncio.gather(
-            self._audit.record(
-                caller, "ran", tool, outcome=outcome, hosts=result.hosts, secrets=tool.definition.secrets
-            ),
+            self._audit.record_tool(caller, "ran", tool, outcome=outcome, contacted=result.hosts),
             self._sessions.add_run(caller.session, Call(tool.name, args, tool.version_id)),
         )
         after = await self._registry.record_run(caller, tool, result.ok, result.error)

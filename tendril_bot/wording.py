@@ -10,6 +10,11 @@ def clip(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def well_formed(text: str) -> str:
+    """JSON can carry half a surrogate pair, which is not valid UTF-8."""
+    return text.encode("utf-8", "replace").decode()
+
+
 def one_line(text: str, limit: int) -> str:
     return clip(" ".join(text[: limit * 4].split()), limit)
 

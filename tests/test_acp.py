@@ -9,7 +9,8 @@ import pytest
 from acp import RequestError, connect_to_agent, schema
 
 from tests.cli.conftest import model, service, tendril
-from tests.cli.program import ADD, build
+from tests.cli.program import ADD
+from tests.harness import build
 from tests.standins import call, fail, hang, say
 
 __all__ = ["model", "service", "tendril"]

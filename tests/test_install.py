@@ -8,7 +8,8 @@ import pytest
 
 from tendril_bot.slack.manifest import bot_scopes, manifest_yaml
 from tests.cli.conftest import model, slack, tendril
-from tests.cli.program import ADD, ROOT, WAIT_SECONDS, build
+from tests.cli.program import ADD, ROOT, WAIT_SECONDS
+from tests.harness import build
 
 __all__ = ["model", "slack", "tendril"]
 

@@ -14,7 +14,8 @@ from tendril_bot.runtime import open_runtime
 from tendril_bot.sandbox import Folder
 from tendril_bot.settings import Settings
 from tendril_bot.wording import receipt
-from tests.cli.program import ADD, build
+from tests.cli.program import ADD
+from tests.harness import build
 from tests.standins import Anthropic, Bedrock, Ollama, OpenAI, fail, hang, say
 
 STANDINS = {"bedrock": Bedrock, "anthropic": Anthropic, "openai": OpenAI, "ollama": Ollama}

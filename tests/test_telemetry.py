@@ -7,7 +7,7 @@ from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.cli.conftest import model, tendril
-from tests.cli.program import build
+from tests.harness import build
 from tests.standins import fail
 from tests.standins.server import Server
 

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import threading
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from contextvars import ContextVar
@@ -23,11 +22,11 @@ class _Line:
     """One call's hold on a pooled connection. boto3 blocks a thread on it until the socket is shut."""
 
     def __init__(self) -> None:
-        self.cancelled = threading.Event()
+        self.cancelled = False
         self.connection: Any = None
 
     def hang_up(self) -> None:
-        self.cancelled.set()
+        self.cancelled = True
         with suppress(OSError, AttributeError):
             if self.connection.line is self:
                 socket.socket.shutdown(self.connection.sock, socket.SHUT_RDWR)
@@ -42,7 +41,7 @@ def _reporting_pool(pool: Any) -> type:
             self.line = _line.get(None)
             if self.line is not None:
                 self.line.connection = self
-                if self.line.cancelled.is_set():
+                if self.line.cancelled:
                     self.line.hang_up()
             return super().getresponse(*args, **kwargs)
 

@@ -104,7 +104,7 @@ class Toolbox:
         if query := _text(given, "query"):
             return Report(await self.matches(query))
         with self._progress.step("search", "Listing the tools") as ending:
-            tools, total = await self._registry.page(self._caller, 0, self._services.settings.list_limit)
+            tools, total = await self._registry.page(self._caller)
             ending.title = f"Listed {count(len(tools), 'tool')}"
         definitions = [SCHEDULE, *(tool.definition for tool in tools)]
         lines = [f"{each.name}: {clip(each.capability, 160)}" for each in definitions]

@@ -102,24 +102,22 @@ class Turn:
             folder = Folder(self._folder, services.settings)
             opening += await asyncio.to_thread(briefing.media, request.attachments, folder, services.settings.provider)
         answer = await Dialogue(self._mind, services, caller, self._toolbox, self._progress).answer(opening)
-        if not request.topic:
-            await self._learn(request.text)
+        await self._learn(request)
         return answer
 
-    async def _learn(self, request: str) -> None:
+    async def _learn(self, request: Request) -> None:
         """Only a request that one tool served says what that tool is for."""
         served_by = {run.tool.id: run.tool for run in self._progress.runs if run.ok}
         # The terminal and an editor may use a Slack workspace's tools, but are not among its channels.
         is_aside = self._caller.person.id == OPERATOR.id and self._caller.workspace != LOCAL_WORKSPACE
-        if len(served_by) == 1 and request.strip() and self._message.schedule_id is None and not is_aside:
+        is_own_words = request.text.strip() and not request.topic and self._message.schedule_id is None
+        if len(served_by) == 1 and is_own_words and not is_aside:
             [tool] = served_by.values()
-            await self._services.registry.learn(self._caller, tool, request)
+            await self._services.registry.learn(self._caller, tool, request.text)
 
     async def _run(self, call: Call) -> Run | None:
-        registry = self._services.registry
-        if call.version_id is None:
-            return await self._toolbox.run(await registry.get(self._caller, call.name), call.args)
-        return await self._toolbox.run(await registry.version(self._caller, call.version_id), call.args)
+        tool = await self._services.registry.version(self._caller, call.version_id)
+        return await self._toolbox.run(tool, call.args)
 
     async def _run_alone(self, call: Call) -> str:
         run = await self._run(call)

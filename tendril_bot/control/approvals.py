@@ -112,13 +112,8 @@ class Approvals:
                 await (self._registry.accept if approve else self._registry.decline)(caller, approval.version_id)
                 return None
             always = always and approve and approval.kind == "write"
-            await self._audit.record(
-                caller,
-                "approved" if approve else "denied",
-                tool,
-                outcome="always" if always else approval.kind,
-                hosts=tool.definition.hosts or (),
-                secrets=tool.definition.secrets,
+            await self._audit.record_tool(
+                caller, "approved" if approve else "denied", tool, outcome="always" if always else approval.kind
             )
             if not approve:
                 await self._sessions.add_note(approval.session, f"The run of {tool.label} was denied; it did not run.")

@@ -93,8 +93,7 @@ class Schedules:
 
     async def _pinned(self, caller: Caller, named: Tool | str, args: Json) -> tuple[Call, str]:
         tool = await self._registry.get(caller, named) if isinstance(named, str) else named
-        if tool.disabled:
-            raise Refusal(f"An admin has disabled {tool.name}, so it cannot be scheduled.")
+        tool.require_enabled(to="be scheduled")
         if tool.status == "draft":
             raise Refusal(f"{tool.label} has not run successfully yet. Run it once, then schedule it.")
         check_args(tool.definition, args)

@@ -98,7 +98,7 @@ class Exchange(Lifecycle):
                 await self._writer.end_trials(tool, spare_untried=False)
                 if portable.disabled:
                     await self._writer.set_disabled(tool, True)
-                await self._record(caller, "imported", tool)
+                await self._audit.record_tool(caller, "imported", tool)
 
     def _write_folder(self, folder: Path, current: list[Stored], known: set[str]) -> ExportReport:
         if folder.resolve().is_relative_to(self._settings.workspaces_dir):

@@ -11,8 +11,7 @@ from urllib.parse import quote
 
 from tendril_bot.domain import AUDIENCE_PATTERN, EVERYONE, ID_PATTERN, OPERATOR, Definition, Json, Refusal
 from tendril_bot.registry.definition import parse_definition
-from tendril_bot.registry.text import well_formed
-from tendril_bot.wording import clip
+from tendril_bot.wording import clip, well_formed
 
 INDEX = "index.json"
 OWN_FIELDS = {each.name for each in fields(Definition)} | {

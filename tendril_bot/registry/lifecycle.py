@@ -8,12 +8,12 @@ from tendril_bot.domain import Caller, Definition, Refusal, Tool
 from tendril_bot.registry.catalog import Catalog
 from tendril_bot.registry.exchange_format import PortableTool, check_code
 from tendril_bot.registry.search import Search
-from tendril_bot.registry.text import well_formed
 from tendril_bot.settings import Settings
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.database import Database
 from tendril_bot.store.tool_changes import NewVersion, ToolWriter
 from tendril_bot.store.tools import Stored
+from tendril_bot.wording import well_formed
 
 
 class Lifecycle(Catalog):
@@ -109,14 +109,9 @@ class Lifecycle(Catalog):
         if stored.shared_from is not None:
             await self._writer.retire_private(stored.shared_from, stored.tool)
 
-    async def _record(self, caller: Caller, action: str, tool: Tool) -> None:
-        await self._audit.record(
-            caller, action, tool, hosts=tool.definition.hosts or (), secrets=tool.definition.secrets
-        )
-
     async def _audited(self, caller: Caller, action: str, tool: Tool) -> Tool:
         """Records a change and gives the version's new standing."""
-        await self._record(caller, action, tool)
+        await self._audit.record_tool(caller, action, tool)
         return (await self._reread(tool.version_id)).tool
 
 

@@ -7,9 +7,8 @@ from tendril_bot.domain import EVERYONE, OPERATOR, Caller, Refusal, Session, Too
 from tendril_bot.registry.catalog import preferred
 from tendril_bot.registry.exchange_format import PortableTool
 from tendril_bot.registry.lifecycle import Lifecycle, refuse_disabled, require_manager
-from tendril_bot.registry.text import well_formed
 from tendril_bot.store.tools import Stored
-from tendril_bot.wording import clip
+from tendril_bot.wording import clip, well_formed
 
 
 class Management(Lifecycle):
@@ -77,7 +76,7 @@ class Management(Lifecycle):
                 raise Refusal(f"{private.name} changed while it was being shared. Look at it again.")
             draft = await self._add_draft(caller, replace(new, shared_from=private.version_id))
             refuse_disabled(draft.tool)
-            await self._record(caller, "shared", private)
+            await self._audit.record_tool(caller, "shared", private)
             return await self._offer(caller, draft, first_owner=private.owner)
 
     async def forget(self, workspace: str, user: str) -> int:

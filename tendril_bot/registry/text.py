@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from tendril_bot.domain import Definition
+from tendril_bot.wording import well_formed
 
 MAX_QUERY_CHARS = 1_000
 MAX_SENTENCES = 6
@@ -17,11 +18,6 @@ STOP_WORDS = frozenset(
         why will with would yes you your""",
     )
 )
-
-
-def well_formed(text: str) -> str:
-    """JSON can carry half a surrogate pair, which neither SQLite nor a tokenizer takes."""
-    return text.encode("utf-8", "replace").decode()
 
 
 def bounded(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tendril_bot.domain import OPERATOR, Json
 from tendril_bot.slack.markdown import defuse, escape
-from tendril_bot.wording import clip
+from tendril_bot.wording import clip, well_formed
 
 TEXT_CHARS = 3000
 # Slack has an undocumented limit on a message's blocks together, which has been seen to refuse 11,341 characters.
@@ -36,7 +36,7 @@ def header(text: str) -> Json:
 
 def literal(text: str, kind: str = "rich_text_section") -> Json:
     """Rich text is never parsed, so this shows any text exactly as it is."""
-    run = {"type": "text", "text": text.encode(errors="replace").decode() or " "}
+    run = {"type": "text", "text": well_formed(text) or " "}
     return {"type": "rich_text", "elements": [{"type": kind, "elements": [run]}]}
 
 

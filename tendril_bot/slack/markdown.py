@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from tendril_bot.wording import well_formed
+
 # Slack documents 12,000 characters, but a streamed message has been seen to fail near 11,000 bytes.
 PART_BYTES = 9000
 # Slack turns headings, rules, tables and code into blocks of their own, which count toward a message's 50.
@@ -25,7 +27,7 @@ def defuse(markdown: str, may_mention: Collection[str] = ()) -> str:
             return "@\N{WORD JOINER}"
         return match[0] if match[1] in may_mention else "&lt;" + match[0][1:]
 
-    return _LIVE.sub(replacement, markdown.encode(errors="replace").decode())
+    return _LIVE.sub(replacement, well_formed(markdown))
 
 
 def escape(text: str) -> str:

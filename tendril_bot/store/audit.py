@@ -31,6 +31,13 @@ class Audit:
             (time.time(), *who, action, name, version, outcome, json.dumps(hosts), json.dumps(secrets)),
         )
 
+    async def record_tool(
+        self, caller: Caller, action: str, tool: Tool, *, outcome: str = "ok", contacted: Sequence[str] | None = None
+    ) -> None:
+        """With the secrets that it declares, and the hosts that a run contacted or else those that it declares."""
+        hosts = (tool.definition.hosts or ()) if contacted is None else contacted
+        await self.record(caller, action, tool, outcome=outcome, hosts=hosts, secrets=tool.definition.secrets)
+
     async def entries(
         self,
         workspace: str,

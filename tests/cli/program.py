@@ -12,8 +12,6 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.standins import call
-
 ROOT = Path(__file__).parents[2]
 WAIT_SECONDS = 60
 ADD = "console.log(args.a + args.b);"
@@ -21,11 +19,6 @@ ADD = "console.log(args.a + args.b);"
 
 def tool(name, code, **definition):
     return {"name": name, "capability": f"Does {name.replace('_', ' ')}.", **definition}, code
-
-
-def build(name, code, args, **definition):
-    """The model's call that stores a tool and runs it."""
-    return call("registerCapability", {"definition": tool(name, code, **definition)[0], "code": code, "args": args})
 
 
 @dataclass

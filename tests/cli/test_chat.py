@@ -1,7 +1,8 @@
 import re
 from pathlib import Path
 
-from tests.cli.program import ADD, build, tool
+from tests.cli.program import ADD, tool
+from tests.harness import build
 from tests.standins import call, fail, hang, say
 
 

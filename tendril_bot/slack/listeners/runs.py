@@ -28,7 +28,7 @@ def register(app: AsyncApp, bot: Bot) -> None:
 
 async def _view_code(click: Interaction) -> None:
     caller, call = await _earlier_run(click, click.session, int(click.value))
-    await tools.open_code(click, caller, await click.services.registry.version(caller, call.version_id or 0))
+    await tools.open_code(click, caller, await click.services.registry.version(caller, call.version_id))
 
 
 async def _open_run_form(click: Interaction) -> None:
@@ -83,12 +83,11 @@ async def _schedule(form: Interaction) -> None:
 async def _working_version(click: Interaction, caller: Caller, call: Call) -> Tool:
     """A fix or a rollback since that run is what runs now. A repair that failed is not."""
     tool = await click.services.registry.get(caller, call.name)
-    if tool.disabled:
-        raise Refusal(f"An admin has disabled {tool.name}, so it cannot run.")
+    tool.require_enabled(to="run")
     if tool.status != "draft":
         return tool
     current = [each for each in await click.services.registry.history(caller, call.name) if each.is_current]
-    return current[0] if current else await click.services.registry.version(caller, call.version_id or 0)
+    return current[0] if current else await click.services.registry.version(caller, call.version_id)
 
 
 def _metadata(click: Interaction, tool: Tool) -> str:
