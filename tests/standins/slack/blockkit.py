@@ -24,6 +24,7 @@ BLOCKS = {
 }
 MESSAGE_ONLY = {"markdown", "plan", "task_card", "context_actions"}
 TEXT_INPUTS = {"plain_text_input", "number_input", "email_text_input", "url_text_input", "rich_text_input"}
+CONTEXT_ACTIONS = {"feedback_buttons", "icon_button"}
 OPTION_LIMITS = {"overflow": 5, "checkboxes": 10, "radio_buttons": 10, "static_select": 100, "multi_static_select": 100}
 OTHER_ELEMENTS = re.compile(
     r"(multi_)?(users|conversations|channels|external)_select|(date|time|datetime)picker"
@@ -122,6 +123,9 @@ def check_block(block, surface):
                     check_text(element, 3000, "context text")
         case "actions":
             check_size(block["elements"], 25, "actions elements", list)
+        case "context_actions":
+            check_size(block["elements"], 5, "context_actions elements", list)
+            check(all(each["type"] in CONTEXT_ACTIONS for each in block["elements"]), "unsupported context action")
         case "input":
             check(block["element"]["type"] not in ("button", "overflow", "image"), "unsupported input element")
             for key in block.keys() & {"label", "hint"}:
@@ -146,6 +150,9 @@ def check_block(block, surface):
     check(len(ids) == len(set(ids)), f"action_id must be unique in its block: {ids}")
     for element in elements:
         check(kind == "input" or element["type"] not in TEXT_INPUTS, f"{element['type']} belongs in an input block")
+        is_file_input = element["type"] == "file_input"
+        check(not is_file_input or (kind, surface) == ("input", "modal"), "file_input belongs in a modal's input block")
+        check(kind == "context_actions" or element["type"] not in CONTEXT_ACTIONS, "it belongs in context_actions")
         check_element(element)
 
 
@@ -179,6 +186,12 @@ def check_element(element):
     if kind == "button":
         check_text(element["text"], 75, "button text", plain=True)
         check(element.get("style", "primary") in ("primary", "danger"), "button style must be primary or danger")
+    elif kind == "feedback_buttons":
+        for button in (element["positive_button"], element["negative_button"]):
+            check_text(button["text"], 75, "feedback button text", plain=True)
+            check_size(button["value"], 2000, "feedback button value")
+    elif kind == "file_input":
+        check(1 <= element.get("max_files", 10) <= 10, "max_files must be from 1 to 10")
     elif kind in OPTION_LIMITS:
         check_options(element)
     elif kind in TEXT_INPUTS - {"rich_text_input"}:

@@ -91,6 +91,10 @@ def controls(blocks):
         for element in elements_of(block):
             if options := options_of(element):
                 found += [Control(unescape(option["text"]["text"]), block, element, option) for option in options]
+            elif element["type"] == "feedback_buttons":
+                # A click sends the pressed button's text and value under the element's action id.
+                pair = (element["positive_button"], element["negative_button"])
+                found += [Control(button["text"]["text"], block, element | button, None) for button in pair]
             elif element["type"] != "image":
                 label = element.get("text") or block.get("label") or element.get("placeholder") or {"text": ""}
                 found.append(Control(unescape(label["text"]), block, element, None))

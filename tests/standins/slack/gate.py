@@ -125,7 +125,7 @@ class Gate:
         # Methods store and fill in their arguments, which must not change the log.
         args = {key: value for key, value in json.loads(json.dumps(call.args)).items() if value is not None}
         try:
-            for key in args.keys() & {"blocks", "attachments", "view", "chunks", "files", "metadata"}:
+            for key in args.keys() & {"blocks", "attachments", "view", "chunks", "files", "metadata", "prompts"}:
                 args[key] = json.loads(args[key]) if isinstance(args[key], str) else args[key]
             result = function(self, call.workspace, args)
         except (KeyError, ValueError, TypeError) as error:

@@ -17,6 +17,7 @@ PICKERS = {
     "users_select": ("selected_user", "initial_user"),
     "multi_users_select": ("selected_users", "initial_users"),
     "multi_conversations_select": ("selected_conversations", "initial_conversations"),
+    "file_input": ("files", ""),
     "channels_select": ("selected_channel", "initial_channel"),
     "conversations_select": ("selected_conversation", "initial_conversation"),
 }
@@ -57,6 +58,8 @@ def fill(view, name, value):
     elif value is not None and key == "value":
         value = str(value)
         assert len(value) <= element.get("max_length", 3000), f"{name!r} does not take that much text"
+    elif key == "files":
+        assert len(value) <= element.get("max_files", 10), f"{name!r} does not take that many files"
     view.typed[block["block_id"], element["action_id"]] = value
     return block
 
@@ -118,6 +121,11 @@ class Interactions:
         assert stack and view is stack[-1], "that is not the user's open modal"
         assert "submit" in view.body, "the modal has no submit button"
         for name, value in (values or {}).items():
+            if isinstance(value, dict):
+                # Uploads, by name.
+                value = [
+                    self._add_file(user.workspace, *file).wire(self.url) | {"user": user} for file in value.items()
+                ]
             fill(view, name, value)
         state = state_of(view)
         for block in view.blocks:

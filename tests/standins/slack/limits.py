@@ -17,10 +17,11 @@ PER_MINUTE = {
     "conversations.info": 50,
     "conversations.open": 50,
     "apps.connections.open": 50,
-    # Slack says only "several hundred", or gives no figure, for these three.
+    "agents.sessions.setStatus": 50,
+    "assistant.search.context": 10,
+    # Slack says only "several hundred", or gives no figure, for these two.
     "chat.postMessage": 300,
     "auth.test": 300,
-    "agents.sessions.setStatus": 300,
 }
 TIER_4 = 100
 CHANNEL_BURST = 5

@@ -1,17 +1,33 @@
 """What people do in Slack that the app hears of as events."""
 
 from .conversations import SCOPE_PREFIX
-from .world import File
+from .world import File, User
 
 # The field of a file that lists the places of each kind where it was shared.
 SHARED_IN = {"channel": "channels", "group": "groups", "mpim": "groups", "im": "ims"}
+SLACKBOT = {"name": "Slackbot", "bot": False}
 
 
 class People:
     async def say(
-        self, user, channel, text, thread_ts=None, *, files=(), blocks=None, only=None, times=1, wait=True, **fields
+        self,
+        user,
+        channel,
+        text,
+        thread_ts=None,
+        *,
+        files=(),
+        blocks=None,
+        only=None,
+        times=1,
+        wait=True,
+        viewing=None,
+        **fields,
     ):
-        """Post `text`, in wire form, and return its ts. `only` is "message", "app_mention" or "none"."""
+        """Post `text`, in wire form, and return its ts. `only` is "message", "app_mention" or "none".
+
+        `viewing` is the channel that the person has open beside an agent's DM.
+        """
         assert only in (None, "message", "app_mention", "none")
         user, channel = self.users[user], self.channels[channel]
         workspace = channel.workspace
@@ -26,9 +42,16 @@ class People:
             file.fields.setdefault(SHARED_IN[channel.kind], []).append(channel)
         message = self._store(channel, user, thread_ts, text=text, blocks=blocks or [], files=files, fields=fields)
         events = {"message": self._message_event(message)}
-        if channel.kind != "im" and f"<@{workspace.bot_user}" in text:
+        is_mention = channel.kind != "im" and f"<@{workspace.bot_user}" in text
+        if viewing:
+            assert self.agent and channel.kind == "im", "only an agent's DM says what the person is viewing"
+            entity = {"type": "slack#/types/channel_id", "value": viewing, "team_id": workspace}
+            events["message"]["app_context"] = {"entities": [entity]}
+        if channel.kind == "im":
+            events["message"]["action_token"] = self._action_token(user)
+        if is_mention:
             shared = {key: value for key, value in events["message"].items() if key not in ("channel_type", "subtype")}
-            events["app_mention"] = shared | {"type": "app_mention"}
+            events["app_mention"] = shared | {"type": "app_mention", "action_token": self._action_token(user)}
         if f"{SCOPE_PREFIX[channel.kind]}:history" not in self.scopes and channel.kind == "mpim":
             del events["message"]
         heard = [event for kind, event in events.items() if only in (None, kind) and channel.bot_member]
@@ -82,6 +105,25 @@ class People:
         file = self._add_file(self.workspace, title, html, "text/html")
         file.fields = {"mimetype": "application/vnd.slack-docs", "filetype": "quip", "mode": "quip"}
         return file
+
+    def snippet(self, name, html):
+        """A snippet of HTML to share. Slack describes it as plain text, and serves it as HTML."""
+        file = self._add_file(self.workspace, name, html, "text/html")
+        file.fields = {"mimetype": "text/plain", "filetype": "text", "mode": "snippet"}
+        return file
+
+    async def mail(self, channel, sender, subject, body):
+        """A mail arrives at a channel's address. Slackbot posts it as a file, with no text. Returns its ts."""
+        file = self._add_file(channel.workspace, subject, f"<p>{body}</p>", "text/html")
+        file.fields = {"filetype": "email", "mode": "email", "subject": subject, "plain_text": body, "cc": []}
+        file.fields |= {"from": [{"address": sender, "name": ""}], "attachments": [], "channels": [channel]}
+        file.fields["to"] = [{"address": f"{channel.name}@example.test", "name": channel.name}]
+        fields = {"user": "USLACKBOT", "bot_id": "B0EMAIL", "subtype": "file_share"}
+        message = self._store(
+            channel, User("USLACKBOT", **SLACKBOT, team_id=channel.workspace), files=[file], fields=fields
+        )
+        await self.event(self._message_event(message), channel.workspace)
+        return message.ts
 
     def voice_clip(self, user, words):
         """A clip to share. Its description holds the start of Slack's transcript, and a WebVTT file holds all."""

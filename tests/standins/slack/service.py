@@ -7,6 +7,7 @@ from collections import defaultdict
 from aiohttp import web
 
 from ..server import Server
+from .agents import Agents
 from .chat import Chat
 from .conversations import Conversations
 from .delivery import Delivery
@@ -42,7 +43,7 @@ OLDER_SCOPES = tuple(scope for scope in SCOPES if not scope.startswith(("im:writ
 
 
 class Slack(
-    People, Interactions, Reading, Delivery, Gate, Directory, Conversations, Chat, Streams, Views, Files, Server
+    People, Interactions, Reading, Delivery, Gate, Directory, Conversations, Chat, Streams, Agents, Views, Files, Server
 ):
     """Each switch below can be given as a keyword, or assigned while running."""
 
@@ -72,6 +73,7 @@ class Slack(
         self.scopes = set(scopes)
         self.calls, self.violations, self.pings, self.unfurls, self.envelopes, self.faults = [], [], [], [], [], []
         self.users, self.channels, self.files, self.statuses = {}, {}, {}, {}
+        self.action_tokens, self.prompts = {}, {}
         self.connects = 0
         self._tokens, self._codes, self._dms, self._messages, self._threads = {}, {}, {}, {}, {}
         self._hooks, self._triggers, self._homes, self._in_flight, self._on_ack = {}, {}, {}, {}, {}

@@ -1,4 +1,4 @@
-"""Streamed messages and the status of an agent's thread."""
+"""Streamed messages."""
 
 import time
 
@@ -101,11 +101,3 @@ class Streams:
         self._rewrite(message, fields={key: args[key] for key in args.keys() & {"metadata"}}, **grown)
         self._end_stream(message, status)
         return {"channel": message.channel, "ts": message.ts, "message": message.wire(self.url)}
-
-    @method("agents.sessions.setStatus", "chat:write")
-    def _set_status(self, workspace, args):
-        refuse_if(not self.agent, "not_agent_app")
-        require(args["status"] in STATUSES, "invalid_arguments", f"status must be one of {STATUSES}")
-        require(len(args.get("title", "")) <= 200, "invalid_arguments", "title is limited to 200 characters")
-        self.statuses[self._channel(workspace, args["channel_id"]), args["thread_ts"]] = args["status"]
-        return {}

@@ -3,6 +3,7 @@
 import time
 
 from .blockkit import checked_view
+from .content import walk
 from .errors import refuse_if, require
 from .gate import method
 from .world import View
@@ -24,6 +25,8 @@ class Views:
 
     def _push(self, user, body):
         require(len(self._modals[user]) < 3, "push_limit_reached")
+        if any(node.get("type") == "file_input" for node in walk(body)):
+            self._need("files:read")
         self._modals[user].append(View(self._id("V"), user, checked_view(body, "modal"), self._ts()))
         return self._modals[user][-1]
 
