@@ -16,6 +16,7 @@ from statistics import median
 import psutil
 
 from tendril_bot.domain import OPERATOR, Caller, Session, Tool
+from tendril_bot.running.context import OperatorConsents, RunContext
 from tendril_bot.sandbox import Job
 from tendril_bot.sandbox.launch import base_environment, deno_path
 from tendril_bot.services import Services, open_services
@@ -91,7 +92,7 @@ class Race:
         """As a turn runs it: with a spare, the checks before, and the audit and health records after."""
         await self._prepare()
         started = time.perf_counter()
-        run = await self.runner.run(CALLER, self.tool, ARGS, None)
+        run = await self.runner.execute(self.tool, ARGS, RunContext(CALLER, OperatorConsents()))
         seconds = time.perf_counter() - started
         assert run.output == self.case.output, run
         self.sandbox.release(self.job.folder)
@@ -178,7 +179,9 @@ async def store_tool(services: Services, name: str, code: str, root: Path) -> To
     (folder / f"{name}.ts").write_text(code)
     await services.registry.import_folder(CALLER, folder)
     # The first run pins its packages.
-    await services.runner.run(CALLER, await services.registry.get(CALLER, name), ARGS, None)
+    await services.runner.execute(
+        await services.registry.get(CALLER, name), ARGS, RunContext(CALLER, OperatorConsents())
+    )
     return await services.registry.get(CALLER, name)
 
 

@@ -17,13 +17,13 @@ from itertools import cycle
 from pathlib import Path
 
 import structlog
-from tendril_bot.registry.text import parts
 
 from tendril_bot.domain import OPERATOR, Caller, Json, Refusal, Session
 from tendril_bot.registry import Registry, parse_definition
+from tendril_bot.registry.search.text import parts
 from tendril_bot.settings import Settings
 from tendril_bot.store.audit import Audit
-from tendril_bot.store.database import open_database
+from tendril_bot.store.store import open_database
 from tests.model_cache import share_model_cache
 
 CALLER = Caller(Session("benchmark", "search", "1"), OPERATOR, sees_all=True)

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from tendril_bot.agent.prompt import system_prompt
+from tendril_bot.agent.briefing import system_prompt
 from tendril_bot.domain import Approval
 from tendril_bot.mcp.executor import McpExecutor
-from tendril_bot.memory.built_ins import memory_built_ins
-from tendril_bot.registry.standard import standard_tools
+from tendril_bot.memory.recall import memory_built_ins
+from tendril_bot.registry.provided import standard_tools
 from tendril_bot.running.sql_query import sql_query_built_in
 from tendril_bot.running.tls_certificate import tls_certificate_built_in
 from tendril_bot.schedules.built_in import schedule_built_in
@@ -97,7 +97,7 @@ class Transport:
 
 async def serve_forever(services: Services, mind: "Mind", transport: Transport) -> None:
     """Runs the inbox, the clock and the HTTP server until it is cancelled."""
-    from tendril_bot.secrets.callback import callback_route
+    from tendril_bot.secrets.connections import callback_route
     from tendril_bot.webserver import HEALTH_SECONDS, health_route, listening
     from tendril_bot.work.clock import Clock
 

@@ -28,8 +28,6 @@ class Services:
     def __init__(self, settings: Settings, db: Store, registry: Registry, sandbox: Sandbox) -> None:
         self.settings = settings
         self.store = db
-        # The name under which the store was released.
-        self.db = db
         self.registry = registry
         self.sandbox = sandbox
         self.files = Mirror(db, settings)

@@ -2,6 +2,8 @@
 
 import os
 import re
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -225,3 +227,9 @@ def _load_env_file(path: Path) -> None:
     for name, value in {line.key: line.value for line in lines}.items():
         if name and value:
             os.environ.setdefault(name, value)
+
+
+def installed_version() -> str:
+    with suppress(PackageNotFoundError):
+        return version("tendril-bot")
+    return "checkout"

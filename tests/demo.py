@@ -7,7 +7,7 @@ import tempfile
 import textwrap
 
 from tests.harness import FETCH_PARAMETERS, build, execute, open_world
-from tests.slack.scheduling import fire
+from tests.schedules.scheduling import fire
 from tests.standins import call
 
 NOTICE = """\

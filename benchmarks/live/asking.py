@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tendril_bot.agent.dialogue import Mind
-
 from benchmarks.live.scoring import is_right
 from benchmarks.live.site import Question, open_site
+from tendril_bot.agent.mind import Mind
 from tendril_bot.agent.turn import Turn
 from tendril_bot.domain import (
     OPERATOR,

@@ -1,14 +1,15 @@
-"""The user message that opens a turn. All that varies goes here, behind the cached system prompt."""
+"""What the model is told: the system prompt, which never varies so that it is cached, and each turn's opening."""
 
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
+from importlib.resources import files
 
 from strands.types.content import ContentBlock
 
-from tendril_bot.domain import Request
+from tendril_bot.domain import Definition, Request
 from tendril_bot.schedules.timing import local_time
-from tendril_bot.secrets.describe import describe
+from tendril_bot.secrets.authorizers import describe
 from tendril_bot.store.secrets import Secret
 
 SECRETS_CHARS = 4000
@@ -49,11 +50,6 @@ def inventory(matches: str, usable: Iterable[Secret], has_shown: HasShown | None
     """Returns the tools and the secrets that the model may use in this turn."""
     secrets = _secret_lines(list(usable), has_shown)
     return {"text": _joined([_tagged("registry", matches), _tagged("secrets", secrets)])}
-
-
-def is_for_one_turn(block: ContentBlock) -> bool:
-    """Says whether this block is a turn's inventory. It is a released name: histories now keep these blocks."""
-    return block.get("text", "").startswith("<registry>")
 
 
 def _secret_lines(secrets: Sequence[Secret], has_shown: HasShown | None) -> str:
@@ -97,3 +93,9 @@ def _tagged(tag: str, text: str) -> str:
 def _defused(text: str) -> str:
     """Keeps quoted text from closing its section, or opening one that the model would trust more."""
     return _TAGS.sub("&lt;", text)
+
+
+def system_prompt(built_ins: Sequence[Definition]) -> str:
+    lines = [f"- `{built_in.name}`: {built_in.capability}" for built_in in built_ins]
+    text = (files(__package__) / "prompt.md").read_text("utf-8")
+    return "\n".join([text, "# Built-ins, for `execute`", *lines])

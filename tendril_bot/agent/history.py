@@ -1,10 +1,12 @@
-"""A session's history: how it is stored, and how it is kept fit to send again.
+"""A session's history: how it is stored, kept fit to send again, and read back for a person.
 
 A turn only adds to it, so that a provider's prompt cache still holds the earlier turns.
 """
 
 import json
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any, cast
@@ -13,13 +15,18 @@ from strands import Agent
 from strands.types.content import ContentBlock, Message, Messages
 from strands.types.session import decode_bytes_values, encode_bytes_values
 
+from tendril_bot.agent import specs
 from tendril_bot.agent.media import FileBytes, MediaAllowance, read_again, source_of
-from tendril_bot.domain.text import compact, head_and_tail
+from tendril_bot.agent.scope import DETAIL_CHARS
+from tendril_bot.domain import Act, Json, Observe, StepKind, Think
+from tendril_bot.domain.text import compact, head_and_tail, one_line
 from tendril_bot.sandbox import Folder
 
 FLATTENED_CHARS = 60_000
 UNANSWERED = "[This turn ended with no answer.]"
 NO_LONGER_SHOWN = "[A file that is not shown to you. Tools can read it, if it is still in the thread's folder.]"
+
+_MESSAGE = re.compile(r"^<message>\n(.*)\n</message>\Z", re.DOTALL | re.MULTILINE)
 
 
 def restore(agent: Agent, stored: str) -> None:
@@ -175,3 +182,46 @@ def _take_result(call: str, given: list[ContentBlock]) -> ContentBlock:
 def _lost_result(call: str) -> ContentBlock:
     text = "The turn was interrupted. This call may or may not have taken effect."
     return {"toolResult": {"toolUseId": call, "status": "error", "content": [{"text": text}]}}
+
+
+@dataclass(frozen=True)
+class Asked:
+    text: str
+
+
+def transcript(stored: str) -> Iterator[Asked | Think | Act | Observe]:
+    """Turns that were summarised to fit the model's context are no longer there."""
+    titles: dict[str, str] = {}
+    for message in json.loads(stored)["data"]["messages"]:
+        for block in message["content"]:
+            if "toolUse" in block:
+                act = _act(block["toolUse"])
+                titles[act.step] = act.title
+                yield act
+            elif result := block.get("toolResult"):
+                text = one_line(" ".join(part.get("text", "") for part in result["content"]), DETAIL_CHARS)
+                yield Observe(result["toolUseId"], result["status"] == "success", titles[result["toolUseId"]], text)
+            elif message["role"] == "assistant" and "text" in block:
+                yield Think(block["text"])
+            elif asked := _MESSAGE.search(block.get("text", "")):
+                yield Asked(asked[1])
+
+
+def _act(call: Json) -> Act:
+    given = call["input"] if isinstance(call["input"], dict) else {}
+    kind, title = _kind_and_title(call["name"], given)
+    detail = compact(given["args"]) if given.get("args") else ""
+    return Act(call["toolUseId"], kind, one_line(title, DETAIL_CHARS), one_line(detail, DETAIL_CHARS))
+
+
+def _kind_and_title(tool: str, given: Json) -> tuple[StepKind, str]:
+    if tool == specs.EXECUTE["name"]:
+        return "run", f"Ran {given.get('name', 'a tool')}"
+    if tool == specs.REGISTER["name"]:
+        definition = given.get("definition")
+        if isinstance(definition, dict) and definition.get("name"):
+            return "build", f"Built {definition['name']}"
+        return "build", "Built a tool"
+    if given.get("name"):
+        return "read", f"Read {given['name']}"
+    return "search", "Searched the registry"

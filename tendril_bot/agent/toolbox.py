@@ -4,12 +4,10 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from tendril_bot.agent import specs
-from tendril_bot.agent.building import Building
-from tendril_bot.agent.executing import Executing
-from tendril_bot.agent.progress import Progress
-from tendril_bot.agent.reports import Report, reported
-from tendril_bot.agent.scope import Scope
-from tendril_bot.agent.searching import Searching
+from tendril_bot.agent.execute import Executing
+from tendril_bot.agent.register import Building
+from tendril_bot.agent.scope import Progress, Report, Scope, reported
+from tendril_bot.agent.search import Searching
 from tendril_bot.domain import Caller, Json, Message
 from tendril_bot.services import Services
 
@@ -46,6 +44,6 @@ class Toolbox:
 
     def for_model(self) -> list["PythonAgentTool"]:
         # Strands is slow to import, and a client with no model does without it.
-        from tendril_bot.agent.model_tools import ModelTools
+        from tendril_bot.agent.model_loop import ModelTools
 
         return ModelTools(self.scope, self.call).all()

@@ -8,15 +8,14 @@ from typing import cast
 from strands.types.content import ContentBlock
 
 from tendril_bot.agent import briefing
-from tendril_bot.agent.executing import FINAL
-from tendril_bot.agent.learning import learn
+from tendril_bot.agent.execute import FINAL
 from tendril_bot.agent.media import media, picture_blocks
 from tendril_bot.agent.model_loop import WAITING, Mind, ModelLoop
-from tendril_bot.agent.progress import Progress
+from tendril_bot.agent.scope import Progress, learn
 from tendril_bot.agent.toolbox import Report, Toolbox
 from tendril_bot.domain import Ask, Call, Done, Event, Invoke, Message, Operate, Refusal, Request, Resume, faults
 from tendril_bot.domain.text import compact, fenced, head_and_tail
-from tendril_bot.registry.standard import readers
+from tendril_bot.registry.provided import readers
 from tendril_bot.running.budgets import OutOfBudget
 from tendril_bot.services import Services
 

@@ -4,14 +4,13 @@ import sys
 
 import typer
 
-from tendril_bot.cli import agents, mcp, operating, secrets, tools
+from tendril_bot.cli import mcp, operating, secrets, tools
 from tendril_bot.domain import Refusal
 from tendril_bot.local.screen import remark
 
 INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-app.add_typer(agents.app)
 app.add_typer(operating.app)
 app.add_typer(tools.app, name="tools")
 app.add_typer(secrets.app, name="secrets")
@@ -22,7 +21,7 @@ app.add_typer(mcp.app, name="mcp")
 def tendril(context: typer.Context) -> None:
     """A Slack agent that writes, keeps and reuses its own tools. With no command, it serves Slack."""
     if context.invoked_subcommand is None:
-        agents.serve()
+        operating.serve()
 
 
 def main() -> None:

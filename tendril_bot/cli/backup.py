@@ -1,4 +1,4 @@
-"""The data folder as one archive, and back again. Every function blocks."""
+"""The data folder as a whole: into one archive, back again, and into PostgreSQL."""
 
 import gzip
 import io
@@ -16,11 +16,14 @@ from pathlib import Path, PurePosixPath
 
 from filelock import FileLock, Timeout
 
-from tendril_bot.domain import Refusal
+from tendril_bot.domain import Refusal, Session
+from tendril_bot.sandbox.mirror import local_files, read_file
 from tendril_bot.secrets.cipher import KEY_FILE
 from tendril_bot.settings import MB, Settings
-from tendril_bot.store.backup import copy_database, is_open_elsewhere, require_sound
 from tendril_bot.store.database import FILE_NAME
+from tendril_bot.store.move import Move, moving
+from tendril_bot.store.sqlite import copy_database, is_open_elsewhere, require_sound
+from tendril_bot.store.store import open_database
 
 WORKSPACES = "workspaces"
 # All that cannot be fetched again. The database is last, so that a restore moves it in after its files.
@@ -28,6 +31,8 @@ CONTENTS = (WORKSPACES, KEY_FILE, FILE_NAME)
 JOURNALS = (f"{FILE_NAME}-wal", f"{FILE_NAME}-shm")
 # A tool can nest folders deeper than a walk can follow, or a restore can name.
 MAX_FOLDER_BYTES = 700
+
+FILE_COLUMNS = ("session", "folder", "path", "content", "sha256")
 
 
 @dataclass
@@ -171,3 +176,47 @@ def _set_aside(data: Path) -> Path | None:
 
 def _now() -> str:
     return time.strftime("%Y%m%d-%H%M%S")
+
+
+@dataclass
+class MoveReport:
+    rows: int = 0
+    files: int = 0
+    # The tools' sources that were already missing from the folder.
+    lost_sources: list[str] = field(default_factory=list)
+
+
+async def move_to(settings: Settings, url: str) -> MoveReport:
+    # TENDRIL_DATABASE_URL may be set already, for the bot that starts next.
+    settings = settings.model_copy(update={"database_url": None})
+    original = settings.data_dir / FILE_NAME
+    if not original.is_file():
+        raise Refusal(f"There is no database in {settings.data_dir}, so nothing to move. Check TENDRIL_DATA_DIR.")
+    report = MoveReport()
+
+    def read_source(folder: str, name: str) -> bytes | None:
+        try:
+            return (settings.data_dir / folder / f"{name}.ts").read_bytes()
+        except FileNotFoundError:
+            report.lost_sources.append(folder)
+            return None
+
+    with bot_kept_out(settings, to="move"), tempfile.TemporaryDirectory() as scratch:
+        # An older format is brought up to date in the copy, so that the original stays as it is.
+        snapshot = Path(scratch, FILE_NAME)
+        copy_database(original, snapshot)
+        require_sound(snapshot, shown_as=original)
+        async with open_database(snapshot.parent):
+            pass
+        async with moving(snapshot, url) as move:
+            move.set_sources(read_source)
+            report.rows = await move.copy_tables()
+            report.files = await move.copy("files", FILE_COLUMNS, _file_rows(settings, move))
+    return report
+
+
+def _file_rows(settings: Settings, move: Move) -> Iterator[tuple[object, ...]]:
+    for place in move.sessions():
+        session = Session(*place)
+        for key in local_files(settings, session):
+            yield (session.id, *key, *read_file(settings, session, key))

@@ -24,8 +24,8 @@ from tendril_bot.slack.api.checks import (
     what_a_reinstall_adds,
     what_reinstalls_add,
 )
-from tendril_bot.store.backup import require_sound
 from tendril_bot.store.database import FILE_NAME
+from tendril_bot.store.sqlite import require_sound
 from tendril_bot.store.store import open_store
 
 SEARCH_MODEL_SECONDS = 120

@@ -1,4 +1,4 @@
-"""The commands that set Tendril up and look after it."""
+"""The commands that start Tendril, set it up and look after it."""
 
 import sys
 from dataclasses import asdict
@@ -15,6 +15,7 @@ from tendril_bot.local.screen import remark, say, say_json, say_table
 
 if TYPE_CHECKING:
     from tendril_bot.services import Services
+
 
 app = typer.Typer()
 
@@ -122,7 +123,7 @@ def move(url: Annotated[str, typer.Argument(metavar="URL", help="An empty Postgr
     """Copy this data folder into PostgreSQL, and check the copy."""
     import asyncio
 
-    from tendril_bot.cli.move import move_to
+    from tendril_bot.cli.backup import move_to
     from tendril_bot.secrets.cipher import KEY_FILE
 
     settings = start()
@@ -150,3 +151,52 @@ def _audit_row(entry: Json) -> tuple[str, ...]:
     what = f"{entry['subject']} v{entry['version']}" if entry["version"] else entry["subject"]
     lists = (", ".join(entry[field]) for field in ("hosts", "secrets"))
     return (entry["at"], entry["actor"], entry["action"], what, entry["outcome"], *lists)
+
+
+@app.command()
+def serve() -> None:
+    """Run the Slack bot."""
+    import asyncio
+
+    from tendril_bot.slack.api.checks import is_unconfigured, require_settings
+
+    settings = start(log_level=None)
+    if is_unconfigured(settings):
+        from tendril_bot.cli import wizard
+
+        if not sys.stdin.isatty():
+            raise Refusal(f"Slack is not set up yet. {wizard.steps()}")
+        wizard.set_up()
+        settings = start(log_level=None)
+    require_settings(settings)
+
+    from tendril_bot.slack.server import serve as serve_slack
+
+    asyncio.run(serve_slack(settings))
+
+
+@app.command()
+def chat(
+    prompt: Annotated[str | None, typer.Argument(metavar="[PROMPT]", help="Take one turn, then exit.")] = None,
+    workspace: Workspace = LOCAL_WORKSPACE,
+) -> None:
+    """Talk to the same agent in this terminal."""
+    import asyncio
+
+    if prompt is not None and not prompt.strip():
+        raise Refusal("The prompt is empty. Say what you want, or leave it out to start a conversation.")
+    settings = start()
+
+    from tendril_bot.local import terminal
+
+    raise typer.Exit(asyncio.run(terminal.chat(settings, workspace, prompt)))
+
+
+@app.command()
+def acp(workspace: Workspace = LOCAL_WORKSPACE) -> None:
+    """Serve an editor over the Agent Client Protocol on stdio."""
+    import asyncio
+
+    from tendril_bot.local.acp import server
+
+    asyncio.run(server.serve(start(), workspace))

@@ -11,8 +11,8 @@ from tendril_bot.domain import EVERYONE, LOCAL_WORKSPACE, Caller, Json, Refusal
 from tendril_bot.local.screen import remark, say, say_json, say_table
 
 if TYPE_CHECKING:
-    from tendril_bot.secrets.draft import SecretDraft
     from tendril_bot.secrets.errors import BadField
+    from tendril_bot.secrets.vault import SecretDraft
     from tendril_bot.services import Services
     from tendril_bot.store.secrets import Policy, Secret
 
@@ -53,8 +53,8 @@ def set_(
     approvers: Annotated[Many, _option("--approver", "ID", "One of these confirms each write. Repeatable.")] = None,
 ) -> None:
     """Set a secret for the whole workspace, from a hidden prompt or stdin."""
-    from tendril_bot.secrets.draft import SecretDraft
     from tendril_bot.secrets.errors import BadField
+    from tendril_bot.secrets.vault import SecretDraft
     from tendril_bot.store.secrets import Options, Policy
 
     options = Options(

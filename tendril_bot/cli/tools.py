@@ -1,19 +1,25 @@
 """`tendril tools`: the operator's commands on the registry."""
 
+import json
 import sys
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tendril_bot.cli import tool_views
 from tendril_bot.cli.context import AsJson, Audience, Workspace, operate
-from tendril_bot.domain import EVERYONE, LOCAL_WORKSPACE, Caller, Refusal, Tool
-from tendril_bot.domain.text import clip, count
-from tendril_bot.local.screen import remark, say, say_verbatim
+from tendril_bot.domain import EVERYONE, LOCAL_WORKSPACE, Caller, Json, Refusal, Tool
+from tendril_bot.domain.text import clip, count, one_line
+from tendril_bot.local.screen import remark, say, say_json, say_table, say_verbatim
 
 if TYPE_CHECKING:
+    from tendril_bot.registry import Health
     from tendril_bot.services import Services
+
+
+CAPABILITY_CHARS = 120
 
 app = typer.Typer(help="List, run and manage stored tools.")
 
@@ -22,15 +28,95 @@ Directory = Annotated[Path, typer.Argument(metavar="DIR")]
 All = Annotated[bool, typer.Option("--all", help="Include built-ins, standard tools and MCP tools.")]
 
 
+def listing(tools: Sequence[Tool], health: Mapping[int, "Health"], as_json: bool) -> None:
+    if as_json:
+        say_json([_fields(tool) | _health_fields(health[tool.id]) for tool in tools])
+    elif tools:
+        rows = ((_marked(tool), tool.audience, tool.owner, _use(health[tool.id]), _does(tool)) for tool in tools)
+        say_table(("Tool", "Audience", "Owner", "Use", "Does"), rows)
+
+
+def empty_workspace(workspace: str, with_tools: Sequence[str]) -> None:
+    others = ", ".join(other for other in with_tools if other != workspace)
+    words = f"There are no tools in the workspace {workspace}."
+    if others:
+        words += f" Try --workspace with: {others}."
+    remark(words)
+
+
+def details(tool: Tool, health: "Health", source: str, as_json: bool) -> None:
+    if as_json:
+        say_json(_fields(tool) | _health_fields(health) | {"code": source})
+        return
+    say(f"{_marked(tool)} · {tool.audience} · owned by {tool.owner} · {_use(health)}")
+    if health.last_error:
+        say(f"Last error: {one_line(health.last_error, 300)}")
+    say(f"\n{json.dumps(tool.definition.as_json(), indent=2, ensure_ascii=False)}\n\n{source.rstrip()}")
+
+
+def version_history(versions: Sequence[Tool], as_json: bool) -> None:
+    if as_json:
+        say_json([_fields(tool) for tool in versions])
+        return
+    rows = (
+        (tool.label, "current" if tool.is_current else tool.status, tool.author, _iso(tool.created_at), _does(tool))
+        for tool in versions
+    )
+    say_table(("Version", "Status", "Author", "Created", "Does"), rows)
+
+
+def matches(tools: Sequence[Tool], as_json: bool, on_one_line: bool) -> None:
+    if as_json:
+        say_json([_summary(tool) for tool in tools])
+    elif on_one_line:
+        say(" ".join(tool.name for tool in tools))
+    elif tools:
+        say_table(("Tool", "Audience", "Does"), ((_marked(tool), tool.audience, _does(tool)) for tool in tools))
+    else:
+        remark("No tool matches.")
+
+
+def _summary(tool: Tool) -> Json:
+    capability = tool.definition.capability
+    return {"name": tool.name, "capability": capability, "version": tool.version, "audience": tool.audience}
+
+
+def _fields(tool: Tool) -> Json:
+    standing = {"status": tool.status, "current": tool.is_current, "disabled": tool.disabled}
+    origin = {"owner": tool.owner, "author": tool.author, "created": _iso(tool.created_at), "sha256": tool.sha256}
+    return _summary(tool) | tool.definition.as_json() | standing | origin
+
+
+def _health_fields(health: "Health") -> Json:
+    last_used = health.last_used and _iso(health.last_used)
+    return {"runs": health.runs, "successes": health.successes, "last_used": last_used, "last_error": health.last_error}
+
+
+def _marked(tool: Tool) -> str:
+    return f"{tool.label} (disabled)" if tool.disabled else tool.label
+
+
+def _use(health: "Health") -> str:
+    return f"{count(health.runs, 'run')}, {health.successes / health.runs:.0%} ok" if health.runs else "never run"
+
+
+def _does(tool: Tool) -> str:
+    return one_line(tool.definition.capability, CAPABILITY_CHARS)
+
+
+def _iso(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")
+
+
 @app.command("list")
 def list_(as_json: AsJson = False, workspace: Workspace = LOCAL_WORKSPACE, with_provided: All = False) -> None:
     """List every tool, with its use and health."""
 
     async def work(services: "Services", caller: Caller) -> None:
         tools, _ = await services.registry.page(caller, 0, sys.maxsize, with_provided=with_provided)
-        tool_views.listing(tools, await services.registry.health(caller, tools), as_json)
+        listing(tools, await services.registry.health(caller, tools), as_json)
         if not tools and not as_json:
-            tool_views.empty_workspace(workspace, await services.store.tools.workspaces())
+            empty_workspace(workspace, await services.store.tools.workspaces())
 
     operate(workspace, work)
 
@@ -44,7 +130,7 @@ def show(
     async def work(services: "Services", caller: Caller) -> None:
         tool = await services.registry.get(caller, name)
         health = await services.registry.health(caller, [tool])
-        tool_views.details(tool, health[tool.id], await services.registry.source(tool), as_json)
+        details(tool, health[tool.id], await services.registry.source(tool), as_json)
 
     operate(workspace, work, audience)
 
@@ -55,7 +141,7 @@ def history(
 ) -> None:
     """List a tool's versions, newest first."""
     versions = operate(workspace, lambda services, caller: services.registry.history(caller, name), audience)
-    tool_views.history(versions, as_json)
+    version_history(versions, as_json)
 
 
 @app.command()
@@ -74,7 +160,7 @@ def search(
         lines = (line.decode(errors="replace") for line in sys.stdin.buffer) if is_batch else [query]
         for line in lines:
             tools = await services.registry.search(caller, line.strip(), limit, with_provided=with_provided)
-            tool_views.matches(tools, as_json, is_batch)
+            matches(tools, as_json, is_batch)
 
     operate(workspace, work)
 
@@ -107,7 +193,7 @@ def run(
     try:
         operate(workspace, work, audience)
     except MissingSecrets as missing:
-        from tendril_bot.local.notices import how_to_set
+        from tendril_bot.local.screen import how_to_set
 
         to_connect = [missing.secret.name] if isinstance(missing, NotConnected) else []
         raise Refusal(" ".join([str(missing), *how_to_set(missing.wanted, workspace, to_connect)])) from None

@@ -8,8 +8,7 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.output import create_output
 
 from tendril_bot.domain import Caller, Refusal
-from tendril_bot.secrets.callback import callback_route
-from tendril_bot.secrets.connections import WrongCode
+from tendril_bot.secrets.connections import WrongCode, callback_route
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
 from tendril_bot.store.secrets import Secret

@@ -24,8 +24,8 @@ from tendril_bot.domain import (
     Request,
     Session,
 )
-from tendril_bot.local.notices import Answer as Answer
-from tendril_bot.local.notices import Question, how_to_set, question_for
+from tendril_bot.local.screen import Answer as Answer
+from tendril_bot.local.screen import Question, how_to_set, question_for
 from tendril_bot.services import Services
 
 

@@ -1,19 +1,18 @@
 """Asks servers for their tools, and takes in what has changed."""
 
 import asyncio
+import importlib
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import structlog
 
 from tendril_bot.domain import EVERYONE, OPERATOR, Caller, Json, Person, Refusal, faults
 from tendril_bot.domain.text import one_line
 from tendril_bot.mcp.link import ServerLink
-from tendril_bot.mcp.listing import merged, read_listing
-from tendril_bot.mcp.loading import exchange
-from tendril_bot.mcp.versions import publish
+from tendril_bot.mcp.listing import merged, publish, read_listing
 from tendril_bot.registry import Registry
 from tendril_bot.secrets.errors import NotConnected
 from tendril_bot.secrets.vault import Vault
@@ -24,9 +23,20 @@ from tendril_bot.store.store import Store
 if TYPE_CHECKING:
     from tendril_bot.mcp.client import Remote
 
+
+T = TypeVar("T")
+
 log = structlog.get_logger()
 
 ERROR_CHARS = 500
+
+
+async def exchange(link: ServerLink, work: Callable[["Remote"], Awaitable[T]]) -> T:
+    # In a thread, because Slack's acknowledgements cannot wait for it.
+    await asyncio.to_thread(importlib.import_module, "tendril_bot.mcp.client")
+    from tendril_bot.mcp import client
+
+    return await client.exchange(link, work)
 
 
 class Checks:

@@ -11,10 +11,9 @@ from yarl import URL
 
 from tendril_bot.domain import Caller, Refusal
 from tendril_bot.gateway.allowance import Allowance
-from tendril_bot.gateway.decoding import PIECE, DamagedBodyError, decoder_for
 from tendril_bot.gateway.outgoing import Outgoing
+from tendril_bot.gateway.relay import PIECE, DamagedBodyError, decoder_for
 from tendril_bot.gateway.scrub import Scrubber
-from tendril_bot.mcp.errors import Overruled
 from tendril_bot.secrets.host_requests import require_allowed, secure_url
 from tendril_bot.secrets.kinds import KINDS
 from tendril_bot.secrets.vault import Vault
@@ -27,9 +26,32 @@ if TYPE_CHECKING:
 
     from tendril_bot.gateway.upstream import Upstream
 
+
 MAX_REDIRECTS = 5
 # The others would turn a POST into a GET, which loses the message.
 _FOLLOWED = (307, 308)
+
+
+class Overruled(Refusal):
+    """The operator's rules or the thread's guard refused the host. That says nothing about the server."""
+
+
+class CallRejected(Refusal):
+    """The server did not understand the call, so it did nothing."""
+
+
+class ToolChanged(Refusal):
+    """The server no longer describes a tool as it did for this version, so it was not called."""
+
+
+class NotAuthorized(Refusal):
+    def __init__(self, title: str, secret: str, status: int) -> None:
+        if secret:
+            advice = f"An admin can check the secret {secret}, and its rights."
+        else:
+            advice = "An admin can add it again with a secret."
+        super().__init__(f"{title} refused access (HTTP {status}). {advice}")
+        self.status = status
 
 
 @dataclass

@@ -1,7 +1,9 @@
 """What admins do with servers: add them, tick their reads, and remove them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 from yarl import URL
 
@@ -9,20 +11,67 @@ from tendril_bot.domain import EVERYONE, Caller, Refusal
 from tendril_bot.domain.hosts import host_matches
 from tendril_bot.domain.text import clip
 from tendril_bot.mcp.checks import Checks
-from tendril_bot.mcp.errors import NotAuthorized
-from tendril_bot.mcp.fields import clean_name, clean_url, matching
-from tendril_bot.mcp.listing import merged
-from tendril_bot.mcp.versions import host_of, publish
+from tendril_bot.mcp.link import NotAuthorized
+from tendril_bot.mcp.listing import host_of, merged, publish
 from tendril_bot.registry import Registry
 from tendril_bot.secrets.errors import BadField, NotConnected
 from tendril_bot.secrets.fields import clean_name as clean_secret_name
-from tendril_bot.secrets.oauth_discovery import discover
+from tendril_bot.secrets.host_requests import require_allowed, secure_url
+from tendril_bot.secrets.oauth import discover
 from tendril_bot.secrets.vault import Vault
+from tendril_bot.settings import Settings
 from tendril_bot.store.mcp import Listed, Server, ServerTool
 from tendril_bot.store.store import Store
 
+# Built-ins begin with these.
+RESERVED_NAMES = ("memory", "slack", "sql", "tls")
+MAX_URL_CHARS = 2000
+
 MAX_SERVERS = 50
 NOT_LISTED = "Its tools are not listed yet. An admin must connect their own account first."
+
+
+def clean_name(text: str) -> str:
+    name = text.strip().lower()
+    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,31}", name):
+        raise BadField("name", "A server's name is a letter and up to 31 more letters, digits, dashes or underscores.")
+    if name in RESERVED_NAMES:
+        raise BadField("name", f"Tendril's built-ins use the name {name}. Choose another, such as {name}_mcp.")
+    return name
+
+
+def clean_url(text: str, settings: Settings) -> str:
+    try:
+        url = _checked_url(text.strip(), settings)
+    except Refusal as refusal:
+        raise BadField("url", str(refusal)) from None
+    return str(url.with_fragment(None))
+
+
+def matching(tools: Sequence[ServerTool], server: str, patterns: Sequence[str]) -> set[str]:
+    """Gives the names that the patterns match. Each may have a `*`, and the server's name in front."""
+    usable = [tool.name for tool in tools if not tool.listed.problem]
+    names = set()
+    for pattern in patterns:
+        found = [name for name in usable if fnmatchcase(name, pattern) or fnmatchcase(f"{server}.{name}", pattern)]
+        if not found:
+            raise Refusal(f"{server} has no tool named {clip(pattern)!r}. It has: {clip(', '.join(usable), 1000)}")
+        names.update(found)
+    return names
+
+
+def _checked_url(text: str, settings: Settings) -> URL:
+    if not text.lower().startswith(("http://", "https://")):
+        raise Refusal("Give the https:// address of a server that is already running. Tendril never starts one.")
+    if len(text) > MAX_URL_CHARS or not text.isprintable():
+        raise Refusal(f"An address has up to {MAX_URL_CHARS:,} characters, and no control codes.")
+    url = secure_url(settings, text)
+    if url.user or url.password:
+        raise Refusal("The address is stored and shown as it is, so it may hold no password. Use a secret.")
+    if "*" in host_of(text):
+        raise Refusal("The address must name one host.")
+    require_allowed(settings, url.raw_host or "", url.port or 0)
+    return url
 
 
 class Servers:

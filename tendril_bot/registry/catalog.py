@@ -11,9 +11,8 @@ from tendril_bot.registry.provided import Provided
 from tendril_bot.registry.search.text import words
 from tendril_bot.registry.sources import Sources
 from tendril_bot.settings import Settings
-from tendril_bot.store.health import Health
 from tendril_bot.store.store import Store
-from tendril_bot.store.tools import Stored
+from tendril_bot.store.tools import Health, Stored
 
 NEAREST_NAMES = 3
 GONE = "That version of the tool is not available here. Search for the tool by name."

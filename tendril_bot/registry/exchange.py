@@ -7,18 +7,18 @@ from pathlib import Path
 
 from tendril_bot.domain import EVERYONE, PROVIDED, Caller, Refusal
 from tendril_bot.domain.text import clip
-from tendril_bot.registry.exchange_format import (
+from tendril_bot.registry.lifecycle import ToolLifecycle
+from tendril_bot.registry.provided import Provided
+from tendril_bot.registry.sources import (
     INDEX,
     PortableTool,
+    Sources,
     audience_folder,
     index_bytes,
     read_entry,
     read_index,
 )
-from tendril_bot.registry.lifecycle import ToolLifecycle
-from tendril_bot.registry.provided import Provided
-from tendril_bot.registry.sources import Sources
-from tendril_bot.sandbox.specifiers import find_packages
+from tendril_bot.sandbox.syntax import find_packages
 from tendril_bot.settings import Settings
 from tendril_bot.store.store import Store
 from tendril_bot.store.tools import Stored

@@ -1,27 +1,125 @@
 """How a version goes from draft to current."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from tendril_bot.domain import PROVIDED, Caller, Definition, Refusal, Tool
-from tendril_bot.domain.text import clip, well_formed
+from tendril_bot.domain import EVERYONE, PROVIDED, Caller, Definition, Json, Refusal, Tool
+from tendril_bot.domain.text import clip, compact, well_formed
 from tendril_bot.domain.tools import ONE_OFF
-from tendril_bot.registry.catalog import ToolCatalog
-from tendril_bot.registry.examples import Examples
-from tendril_bot.registry.exchange_format import PortableTool, check_code
+from tendril_bot.registry.catalog import ToolCatalog, UnknownTool
+from tendril_bot.registry.definition import check_args, refuse_tokens, token_in
 from tendril_bot.registry.search.finder import Search
-from tendril_bot.registry.sources import without_folder
-from tendril_bot.registry.tokens import refuse_tokens
-from tendril_bot.registry.uses import Uses
+from tendril_bot.registry.sources import PortableTool, check_code, without_folder
 from tendril_bot.settings import Settings
 from tendril_bot.store.store import Store
 from tendril_bot.store.tool_changes import NewVersion
-from tendril_bot.store.tools import Stored
+from tendril_bot.store.tools import ExampleStore, Stored
+
+KEPT = 3
+MAX_KEPT_CHARS = 4000
+# Less than a step shows of a run's arguments.
+MAX_SHOWN_CHARS = 200
 
 # A thread that a schedule keeps alive would otherwise collect them without end.
 ONE_OFF_VERSIONS = 100
+
+
+class Examples:
+    def __init__(self, store: Store) -> None:
+        self._store = ExampleStore(store)
+
+    async def remember(self, caller: Caller, tool: Tool, args: Json) -> None:
+        """Keeps the arguments of a successful run that the caller's whole audience could see."""
+        if not tool.is_current or tool.kind == "built_in" or caller.has_outsiders:
+            return
+        text = compact(args)
+        if len(text) <= MAX_KEPT_CHARS and not token_in(text):
+            await self._store.add(tool.id, caller.audience, args, KEPT)
+
+    async def for_check(self, caller: Caller, tool: Tool) -> list[Json]:
+        """Returns the newest arguments that the caller's audiences saw this tool work with."""
+        examples = await self._store.of([tool.id], caller.audiences)
+        return [args for args in examples[tool.id] if _fit(tool, args)][:KEPT]
+
+    async def for_matches(self, caller: Caller, tools: Sequence[Tool]) -> dict[str, Json]:
+        """Returns one short example for each tool that has one, by name. Tendril's own tools need none."""
+        tools = [tool for tool in tools if tool.audience != PROVIDED or tool.kind == "mcp"]
+        if not tools or caller.has_outsiders:
+            return {}
+        examples = await self._store.of([tool.id for tool in tools], caller.audiences)
+        shown = {}
+        for tool in tools:
+            short = (args for args in examples[tool.id] if args and len(compact(args)) <= MAX_SHOWN_CHARS)
+            if example := next((args for args in short if _fit(tool, args)), None):
+                shown[tool.name] = example
+        return shown
+
+    async def clear(self, tool: Tool) -> None:
+        await self._store.clear(tool.id)
+
+
+def _fit(tool: Tool, args: Json) -> bool:
+    """Says whether this version takes the arguments. They may be from before an import or a rollback."""
+    try:
+        check_args(tool.definition, args)
+    except Refusal:
+        return False
+    return True
+
+
+class Uses:
+    def __init__(self, store: Store, catalog: ToolCatalog) -> None:
+        self._store = store
+        self._catalog = catalog
+
+    async def used(self, caller: Caller, parent: Tool, name: str) -> Tool:
+        """Returns the current version that `tools.call(name)` runs in the parent's code."""
+        if name not in parent.definition.uses:
+            raise Refusal(f"{parent.name} cannot call {clip(name)!r}, which is not in its `uses`. Add it there.")
+        return await self._resolve(caller, parent.name, parent.audience, name)
+
+    async def validate(self, caller: Caller, definition: Definition, audience: str) -> None:
+        """Refuses a definition for this audience if it uses a tool that is not there, or would come to call itself."""
+        pending = [([definition.name], audience, name) for name in definition.uses]
+        visited = set()
+        while pending:
+            path, user_audience, name = pending.pop()
+            # Once it is stored, the new tool is what its name means to its own audience.
+            if name == definition.name and user_audience == audience and not audience.startswith(ONE_OFF):
+                raise Refusal(f"`uses` would form a cycle: {' → '.join([*path, name])}. Take one of them out.")
+            tool = await self._resolve(caller, path[-1], user_audience, name)
+            if tool.id not in visited:
+                visited.add(tool.id)
+                pending += [([*path, name], tool.audience, further) for further in tool.definition.uses]
+
+    async def users_of(self, caller: Caller, tool: Tool) -> list[str]:
+        """Returns the names of the tools, among those that the caller sees, whose `uses` reach this one."""
+        current = [stored.tool for stored in await self._store.tools.all_current(caller)]
+        hiding = {other.audience for other in current if other.name == tool.name} - {tool.audience, EVERYONE}
+        users = (
+            user.name
+            for user in current
+            if tool.name in user.definition.uses
+            and tool.audience in (user.audience, EVERYONE)
+            and user.audience not in hiding
+        )
+        return list(dict.fromkeys(users))
+
+    async def _resolve(self, caller: Caller, user: str, audience: str, name: str) -> Tool:
+        """Looks as the user's own audience would, so that a workspace tool never reaches a private one."""
+        viewer = caller
+        if not audience.startswith(ONE_OFF):
+            own = EVERYONE if audience == PROVIDED else audience
+            viewer = replace(caller, audience=own, also_sees=(), sees_all=False)
+        try:
+            return (await self._catalog.resolve(viewer, name)).tool
+        except UnknownTool as unknown:
+            raise Refusal(
+                f"{user} uses {clip(name)}. {unknown} A tool can be used once a run of it has succeeded,"
+                " and a workspace tool cannot use a private one."
+            ) from None
 
 
 class ToolLifecycle:

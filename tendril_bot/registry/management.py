@@ -6,9 +6,9 @@ from dataclasses import replace
 from tendril_bot.domain import EVERYONE, OPERATOR, PROVIDED, Caller, Refusal, Session, Tool, dm_audience
 from tendril_bot.domain.text import clip, well_formed
 from tendril_bot.registry.catalog import ToolCatalog, preferred
-from tendril_bot.registry.exchange_format import PortableTool
+from tendril_bot.registry.definition import refuse_tokens
 from tendril_bot.registry.lifecycle import ToolLifecycle, refuse_disabled, require_manager
-from tendril_bot.registry.tokens import refuse_tokens
+from tendril_bot.registry.sources import PortableTool
 from tendril_bot.store.store import Store
 from tendril_bot.store.tools import Stored
 

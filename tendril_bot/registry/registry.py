@@ -9,8 +9,7 @@ from tendril_bot.registry.exchange import ToolExchange
 from tendril_bot.registry.lifecycle import ToolLifecycle
 from tendril_bot.registry.management import ToolManagement
 from tendril_bot.registry.provided import Provided
-from tendril_bot.registry.search.finder import Search
-from tendril_bot.registry.search.lookalikes import CANDIDATES, is_lookalike
+from tendril_bot.registry.search.finder import CANDIDATES, Search, is_lookalike
 from tendril_bot.registry.search.text import summary
 from tendril_bot.registry.sources import Sources
 from tendril_bot.settings import Settings

@@ -2,24 +2,22 @@
 
 import json
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
 from tendril_bot.domain import EVERYONE, OPERATOR, Approval, Call, Caller, Json, Message, Person, Refusal, Session, Tool
 from tendril_bot.domain.runs import Need
 from tendril_bot.registry import Registry
-from tendril_bot.running.context import AskPeople, RunContext
+from tendril_bot.running.context import RunContext
 from tendril_bot.running.deciders import kind_of, may_meet, next_card, who_decides
 from tendril_bot.running.deciders import may_decide as may_decide
-from tendril_bot.running.family import Member
 from tendril_bot.running.guard import RunGuard
 from tendril_bot.running.permissions import Permissions
 from tendril_bot.running.permit import Permit, RunPlan
 from tendril_bot.running.standing import Standing, host_items
 from tendril_bot.settings import Settings
 from tendril_bot.store.audit import Audit
-from tendril_bot.store.secrets import Secret
 from tendril_bot.store.store import Store
 
 # A card must show a write's arguments whole, and a Slack message holds only so much.
@@ -87,13 +85,6 @@ class Approvals:
         if caller.person.id == OPERATOR.id and any(need.kind == "second" for need in needs):
             raise Refusal(f"{tool.name} needs a second person's approval, which can be given only in Slack. Ask there.")
         raise NeedsApproval(await self._ask(permit, caller, cause, next_card(caller.person, needs)))
-
-    async def require(self, caller: Caller, tool: Tool, args: Json, secrets: Sequence[Secret], cause: Message) -> None:
-        """The released form of `settle_needs`, for a tool that calls no others."""
-        plan = RunPlan(Member(tool, tuple(secrets), children={}, is_private=False), args)
-        permit = await self.permit(plan, RunContext(caller, AskPeople(cause)))
-        await permit.take_approval()
-        await self.settle_needs(permit, caller, cause)
 
     async def propose(self, caller: Caller, tool: Tool) -> Approval | None:
         """Asks a tool's owner to accept a version. Gives None if they have been asked already."""

@@ -17,7 +17,7 @@ from tendril_bot.running.permit import Permit
 from tendril_bot.sandbox import Result, State
 from tendril_bot.sandbox.job import require_shallow
 from tendril_bot.settings import Settings
-from tendril_bot.store.lease import require_lease
+from tendril_bot.store.database import require_lease
 from tendril_bot.store.store import Store
 
 # The command line changes tools from another process, so a running tool's standing is polled.

@@ -16,7 +16,7 @@ from tendril_bot.running.family import Member
 from tendril_bot.running.guard import RunGuard
 from tendril_bot.running.standing import Standing
 from tendril_bot.running.written_hosts import hosts_in_urls
-from tendril_bot.secrets.policy import is_open_read, shows_to_others
+from tendril_bot.secrets.vault import is_open_read, shows_to_others
 from tendril_bot.store.approvals import confirmation_key
 from tendril_bot.store.secrets import Secret
 from tendril_bot.store.store import Store

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from tendril_bot.domain import Caller, Json, Kind, Message, Refusal, Run, Tool
+from tendril_bot.domain import Json, Kind, Refusal, Run, Tool
 from tendril_bot.registry import Registry
 from tendril_bot.running.approvals import Approvals
 from tendril_bot.running.built_ins import BuiltInExecutor
 from tendril_bot.running.checks import scratch_folder
-from tendril_bot.running.context import AskPeople, CheckSkipped, Consent, Executor, OperatorConsents, RunContext
+from tendril_bot.running.context import CheckSkipped, Executor, RunContext
 from tendril_bot.running.execution import Execution, checked_args
 from tendril_bot.running.family import Families
 from tendril_bot.running.guard import Guard
@@ -59,13 +59,6 @@ class Runner:
         if tool.status == "draft" and run.tool.status == "proposed":
             return replace(run, proposal=await self._approvals.propose(context.caller, run.tool))
         return run
-
-    async def run(self, caller: Caller, tool: Tool, args: Json, cause: Message | None) -> Run:
-        """The released form of `execute`, in which no `cause` stands for the operator's consent."""
-        consent: Consent = OperatorConsents()
-        if cause is not None:
-            consent = AskPeople(cause)
-        return await self.execute(tool, args, RunContext(caller, consent))
 
     async def _permit(self, tool: Tool, args: Json, context: RunContext) -> Permit:
         caller = context.caller

@@ -11,7 +11,7 @@ from tendril_bot.running.context import RunContext
 from tendril_bot.sandbox import Job, Result, Sandbox
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
-from tendril_bot.store.lease import require_lease
+from tendril_bot.store.database import require_lease
 
 SOURCES_KEPT = 64
 

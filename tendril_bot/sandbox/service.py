@@ -11,15 +11,13 @@ import structlog
 
 from tendril_bot.domain import Refusal
 from tendril_bot.gateway.network import Network
-from tendril_bot.sandbox.compiled import CompiledCode
-from tendril_bot.sandbox.entry import find_unused_entry
 from tendril_bot.sandbox.execution import execute, link
 from tendril_bot.sandbox.job import Job, Result, require_shallow
 from tendril_bot.sandbox.launch import Plan, deno_path, require_usable
-from tendril_bot.sandbox.packages import Packages
-from tendril_bot.sandbox.process import Process
-from tendril_bot.sandbox.reaper import Reaper
+from tendril_bot.sandbox.packages import CompiledCode, Packages
+from tendril_bot.sandbox.process import Process, Reaper
 from tendril_bot.sandbox.spares import Spares
+from tendril_bot.sandbox.syntax import find_unused_entry
 from tendril_bot.sandbox.wall import Wall
 from tendril_bot.settings import Settings
 

@@ -1,14 +1,13 @@
 """`schedule`, the built-in capability: search finds it and `execute` runs it."""
 
-from tendril_bot.domain import Caller, Definition, Json, Message, Refusal
+from tendril_bot.domain import Caller, Definition, Json, Refusal
 from tendril_bot.registry import parse_args
 from tendril_bot.running.built_ins import BuiltIn, Later, Needs
-from tendril_bot.running.context import AskPeople, OperatorConsents, RunContext
-from tendril_bot.schedules.firings import other_readers
+from tendril_bot.running.context import RunContext
+from tendril_bot.schedules.firings import is_repair, other_readers
 from tendril_bot.schedules.planning import SchedulePlan, Wish
-from tendril_bot.schedules.repair import is_repair
 from tendril_bot.schedules.rules import Schedules
-from tendril_bot.schedules.wording import describe, describe_wanted
+from tendril_bot.schedules.timing import describe, describe_wanted
 
 MAX_LISTED = 40
 
@@ -55,12 +54,6 @@ SCHEDULE = Definition(
 def schedule_built_in(schedules: Schedules) -> BuiltIn:
     actions = ScheduleActions(schedules)
     return BuiltIn(SCHEDULE, actions.run, actions.needs)
-
-
-async def run_schedule(schedules: Schedules, caller: Caller, cause: Message | None, args: Json) -> str:
-    """The released way to run the built-in. It asks nobody, so each firing asks for what it needs."""
-    consent = AskPeople(cause) if cause else OperatorConsents()
-    return await ScheduleActions(schedules).run(args, RunContext(caller, consent))
 
 
 class ScheduleActions:

@@ -1,14 +1,23 @@
-"""The message that one firing of a schedule becomes."""
+"""The message that a firing becomes, and the one turn in which the model may repair a tool that keeps failing."""
 
 from dataclasses import replace
 
-from tendril_bot.domain import Json, Message
+from tendril_bot.domain import PROVIDED, Ask, Done, Json, Message, Run
+from tendril_bot.domain.text import compact, head_and_tail
 from tendril_bot.store.schedules import Schedule
 
 # A Retry and a repair have other keys.
 KEY_PREFIX = "schedule:"
 # The outcome of a firing that an outage kept from starting. It is not its schedule's failure.
 NOT_CHECKED = "I could not check who reads this schedule's posts, so it did not run this time."
+
+ERROR_CHARS = 3000
+TASK = (
+    "The tool {label} keeps failing on its schedule, which is now paused. Repair it: read its code, change as little"
+    " as you can, and run the new version with exactly the arguments that failed. If a newer version exists, try that"
+    " first. Do not change the schedule, as its owner gets a button for that. Then say briefly what was wrong."
+    " If the fault is not in the code, say so and change nothing."
+)
 
 
 def timed_firing(schedule: Schedule) -> Message:
@@ -49,3 +58,47 @@ def _firing(schedule: Schedule, occasion: str, thread: str, due: float) -> Messa
     origin = schedule.message.origin | {"due": due, "thread": thread}
     key = f"{KEY_PREFIX}{schedule.id}:{occasion}"
     return replace(schedule.message, session=session, key=key, schedule_id=schedule.id, origin=origin)
+
+
+def repair_request(schedule: Schedule, done: Done) -> Message | None:
+    """Gives the message that asks for a repair, or None if the failure was not the fault of the tool's code."""
+    if schedule.message.call is None or not done.runs:
+        return None
+    run = done.runs[-1]
+    if run.ok or run.blameless or run.tool.kind != "script" or run.tool.audience == PROVIDED:
+        return None
+    failure = {"version_id": run.tool.version_id, "args": run.args, "error": head_and_tail(run.error, ERROR_CHARS)}
+    return Message(
+        schedule.session,
+        # One turn for each version, however often the schedule is resumed and fails again.
+        key=f"repair:{schedule.id}:{run.tool.version_id}",
+        user=schedule.owner,
+        work=Ask(TASK.format(label=run.tool.label)),
+        schedule_id=schedule.id,
+        origin={"repair": failure},
+    )
+
+
+def is_repair(message: Message) -> bool:
+    return "repair" in message.origin
+
+
+def failure_in_words(repair: Message) -> str:
+    """Gives what the model is shown as data. The error may hold any text that the tool fetched."""
+    failure = repair.origin["repair"]
+    return f"The arguments that failed: {compact(failure['args'])}\nThe error:\n{failure['error']}"
+
+
+def repaired_run(repair: Message, done: Done, tool_id: int) -> Run | None:
+    """Gives the last run in which another version of the tool worked with the very arguments that failed."""
+    failure = repair.origin["repair"]
+    for run in reversed(done.runs):
+        is_other_version = run.tool.id == tool_id and run.tool.version_id != failure["version_id"]
+        if run.ok and is_other_version and _without_event(run.args) == _without_event(failure["args"]):
+            return run
+    return None
+
+
+def _without_event(args: Json) -> Json:
+    """A trigger's event differs each time, and may be longer than the model is shown."""
+    return {name: value for name, value in args.items() if name != "event"}

@@ -10,7 +10,7 @@ from tendril_bot.domain import OPERATOR, Ask, Call, Caller, Invoke, Json, Messag
 from tendril_bot.domain.text import clip, compact
 from tendril_bot.domain.when import At, Cron, Trigger, When, parse_trigger
 from tendril_bot.registry import Registry, check_args
-from tendril_bot.schedules import timing, wording
+from tendril_bot.schedules import timing
 from tendril_bot.settings import Settings
 from tendril_bot.store.schedules import NEVER, Schedule
 
@@ -94,12 +94,12 @@ class Planner:
             await self._slack().require_watchable(caller, trigger)
 
         work: Work = Ask(prompt)
-        summary = wording.summary_of_prompt(prompt)
+        summary = timing.summary_of_prompt(prompt)
         tool = None
         if wish.tool:
             tool = await self._schedulable(caller, wish.tool, wish.version)
             work = Invoke(pinned_call(tool, wish.args or {}, trigger))
-            summary = wording.summary_of_run(tool, wish.args or {})
+            summary = timing.summary_of_run(tool, wish.args or {})
         destination = None
         if wish.to:
             destination = await self._slack().destination(caller, wish.to)
@@ -131,7 +131,7 @@ class Planner:
         if schedule.trigger:
             args = {name: value for name, value in args.items() if name != "event"}
         message = schedule.message.running(pinned_call(tool, args, schedule.trigger))
-        return SchedulePlan(replace(schedule, message=message, summary=wording.summary_of_run(tool, args)), tool)
+        return SchedulePlan(replace(schedule, message=message, summary=timing.summary_of_run(tool, args)), tool)
 
     def _when(self, wish: Wish, timezone: str) -> When:
         if sum(map(bool, (wish.cron, wish.at, wish.on))) != 1:

@@ -7,7 +7,7 @@ from tendril_bot.domain import Caller, Refusal, Tool, dm_audience
 from tendril_bot.domain.text import count
 from tendril_bot.registry import Registry
 from tendril_bot.schedules.planning import Planner, SchedulePlan, Wish, next_time
-from tendril_bot.schedules.wording import describe
+from tendril_bot.schedules.timing import describe
 from tendril_bot.settings import Settings
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.schedules import PauseReason, Schedule, ScheduleStore

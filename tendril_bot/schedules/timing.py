@@ -1,4 +1,4 @@
-"""Cron expressions and ISO 8601 times, in a person's time zone."""
+"""When a schedule fires, in a person's time zone, and a schedule in words."""
 
 from datetime import UTC, datetime
 from itertools import islice, pairwise, takewhile
@@ -6,7 +6,10 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
-from tendril_bot.domain import Refusal
+from tendril_bot.domain import Json, Refusal, Tool
+from tendril_bot.domain.text import compact, count, one_line, well_formed
+from tendril_bot.domain.when import At, Cron
+from tendril_bot.store.schedules import PauseReason, Schedule
 
 MAX_CRON_CHARS = 300
 MAX_TIME_CHARS = 64
@@ -24,6 +27,16 @@ _NICKNAMES = {
 }
 # Slack and word processors turn a typed hyphen into these.
 _HYPHENS = str.maketrans("\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}\N{NON-BREAKING HYPHEN}", "----")
+
+SUMMARY_CHARS = 200
+
+PAUSE_REASONS: dict[PauseReason, str] = {
+    "owner_out": "its owner is no longer in a channel that it uses",
+    "owner_gone": "its owner is deactivated, or may no longer use me",
+    "channel_gone": "a channel that it uses is archived or gone, or I am no longer in it",
+    "recipient_gone": "the person that it writes to is deactivated, or may no longer use me",
+    "uninstalled": "I was uninstalled",
+}
 
 
 def local_time(moment: float, timezone: str) -> datetime:
@@ -94,3 +107,64 @@ def _firings(cron: str, timezone: str, after: float, count: int) -> list[float]:
     if not firings:
         raise Refusal(f"That cron expression does not fire in the next {HORIZON_YEARS} years.")
     return firings
+
+
+def describe(schedule: Schedule, *, with_content: bool = True) -> str:
+    """Says what a schedule does, when, and how it stands. Without content, it tells nothing that is private."""
+    if with_content:
+        what = schedule.summary
+    else:
+        what = "a private prompt" if schedule.message.asks_model else "a private run of a tool"
+    return f"Schedule {schedule.id}: {what}. {_terms(schedule, with_content)}, {_standing(schedule)}."
+
+
+def describe_wanted(schedule: Schedule) -> str:
+    """Says what a schedule that is not stored yet would do."""
+    return f"{schedule.summary}. {_terms(schedule, with_content=True)}."
+
+
+def summary_of_prompt(prompt: str) -> str:
+    return f"ask “{_brief(prompt)}”"
+
+
+def summary_of_run(tool: Tool, args: Json) -> str:
+    if not args:
+        return f"run {tool.label}"
+    return f"run {tool.label} with {_brief(compact(args))}"
+
+
+def _terms(schedule: Schedule, with_content: bool) -> str:
+    terms = [_when(schedule, with_content)]
+    if schedule.to and with_content:
+        terms.append(f"posting in {schedule.message.origin['to_name']}")
+    if schedule.mention and with_content:
+        terms.append(f"where it may ping {', '.join(schedule.mention)}")
+    if schedule.once:
+        terms.append("until its first post")
+    return ", ".join(terms)
+
+
+def _when(schedule: Schedule, with_content: bool) -> str:
+    match when := schedule.when:
+        case Cron():
+            return f"{_brief(explain(when.expression))} ({schedule.timezone})"
+        case At():
+            return f"Once ({schedule.timezone})"
+        case _:
+            return _brief(when.explain()) if with_content else f"On a {when.name}"
+
+
+def _standing(schedule: Schedule) -> str:
+    if schedule.pause_reason in PAUSE_REASONS:
+        return f"paused because {PAUSE_REASONS[schedule.pause_reason]}"
+    if schedule.pause_reason == "asked":
+        return "paused"
+    if schedule.paused:
+        return f"paused after {count(schedule.failures, 'failure')}"
+    if schedule.trigger:
+        return "watching"
+    return f"next on {local_time(schedule.next_at, schedule.timezone):%a %Y-%m-%d %H:%M}"
+
+
+def _brief(text: str) -> str:
+    return well_formed(one_line(text, SUMMARY_CHARS)).replace("\0", "")

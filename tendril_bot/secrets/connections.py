@@ -10,24 +10,39 @@ import re
 import secrets
 import time
 from dataclasses import dataclass
+from html import escape
 
+from aiohttp import web
 from pydantic import Field
 
-from tendril_bot.domain import Caller, Refusal
+from tendril_bot.domain import Caller, Refusal, faults
 from tendril_bot.secrets.cipher import Cipher
-from tendril_bot.secrets.oauth import request_token
+from tendril_bot.secrets.oauth import CALLBACK_PATH, callback_url, request_token
 from tendril_bot.secrets.tokens import Token, Tokens
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.forms import Form
-from tendril_bot.store.secret_tokens import ConnectLink
-from tendril_bot.store.secrets import Secret, SecretStore
+from tendril_bot.store.secrets import ConnectLink, Secret, SecretStore
 
-CALLBACK_PATH = "/oauth/callback"
 LINK_MINUTES = 10
 CODE_DIGITS = 6
 MAX_ATTEMPTS = 5
 
 _SPENT = "This link was already used, or has expired. Ask for a new one with Connect."
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+}
+_START = """<!doctype html>
+<html lang="en">
+<meta name="viewport" content="width=device-width">
+<title>Tendril</title>
+<style>
+body { font: 18px/1.5 system-ui; max-width: 32em; margin: 4em auto; padding: 0 1em }
+code { font-size: 2em }
+</style>
+"""
 
 
 class _Pending(Form, frozen=True):
@@ -51,12 +66,6 @@ class Confirmation:
     secret_name: str
     person_name: str
     code: str
-
-
-def callback_url(public_url: str | None) -> str:
-    if not public_url:
-        raise Refusal("Connecting an account needs an address for the browser. The operator sets TENDRIL_PUBLIC_URL.")
-    return public_url.rstrip("/") + CALLBACK_PATH
 
 
 class Connections:
@@ -148,3 +157,26 @@ class Connections:
 
 def _digest(state: str) -> str:
     return hashlib.sha256(state.encode(errors="replace")).hexdigest()
+
+
+def callback_route(connections: Connections) -> web.RouteDef:
+    async def callback(request: web.Request) -> web.Response:
+        try:
+            shown = await connections.complete(request.query.get("state", ""), request.query.get("code", ""))
+        except Exception as error:
+            return _page(f"<h1>Not connected</h1><p>{escape(faults.explain(error))}</p>", status=400)
+        person = escape(shown.person_name)
+        return _page(
+            f"<h1>One more step</h1>"
+            f"<p>To connect {escape(shown.secret_name)}, enter this code where you got the link:</p>"
+            f"<p><code>{shown.code}</code></p>"
+            f"<p><strong>Give this code to nobody.</strong> With it, {person} can use the account that you just"
+            f" signed in to. If you are not {person}, or somebody sent you the link, close this page."
+            " Nothing has been connected yet.</p>"
+        )
+
+    return web.get(CALLBACK_PATH, callback, allow_head=False)
+
+
+def _page(html: str, status: int = 200) -> web.Response:
+    return web.Response(status=status, text=_START + html, content_type="text/html", headers=_HEADERS)

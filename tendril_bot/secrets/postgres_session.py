@@ -4,9 +4,9 @@ import asyncio
 import re
 import ssl
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 from psycopg.types.string import TextLoader
@@ -16,8 +16,10 @@ from tendril_bot.domain.hosts import host_matches
 from tendril_bot.secrets.host_requests import resolve
 from tendril_bot.secrets.kinds.base import Use
 from tendril_bot.secrets.kinds.postgres import connection_parameters
-from tendril_bot.secrets.metered_relay import MeteredRelay
 from tendril_bot.settings import MB
+
+_PIECE = 65536
+_SECONDS_FOR_EACH_ADDRESS = 4
 
 MAX_SECONDS = 30
 MAX_ROWS = 50_000
@@ -42,6 +44,67 @@ _CAUSES = {
     "too many": "it has no free connection",
     "timeout": "it did not answer",
 }
+
+
+class MeteredRelay:
+    """Carries a connection on loopback, to choose its address and limit its size. TLS passes through untouched.
+
+    libpq reads a whole row into memory before it shows any of it, and one row can be a gigabyte.
+    """
+
+    address = "127.0.0.1"
+
+    def __init__(self, addresses: Sequence[str], port: int, max_bytes: int) -> None:
+        self.port = 0
+        self._addresses = addresses
+        self._remote_port = port
+        self._bytes_left = max_bytes
+        self._tasks: list[asyncio.Task[None]] = []
+
+    @property
+    def is_over_limit(self) -> bool:
+        return self._bytes_left < 0
+
+    async def __aenter__(self) -> Self:
+        self._server = await asyncio.start_server(self._accept, self.address, 0)
+        self.port = self._server.sockets[0].getsockname()[1]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._server.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        # There may be a second connection: a request to cancel the query has one of its own.
+        self._tasks.append(asyncio.create_task(self._carry(reader, writer)))
+
+    async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            remote_reader, remote_writer = await self._connect()
+            await asyncio.gather(self._copy(reader, remote_writer), self._copy(remote_reader, writer))
+        finally:
+            writer.close()
+
+    async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        for address in self._addresses:
+            with suppress(OSError):
+                async with asyncio.timeout(_SECONDS_FOR_EACH_ADDRESS):
+                    return await asyncio.open_connection(address, self._remote_port)
+        raise ConnectionError
+
+    async def _copy(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with suppress(OSError):
+                while piece := await reader.read(_PIECE):
+                    self._bytes_left -= len(piece)
+                    if self.is_over_limit:
+                        return
+                    writer.write(piece)
+                    await writer.drain()
+        finally:
+            writer.close()
 
 
 @dataclass(frozen=True)

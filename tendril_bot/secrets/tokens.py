@@ -8,8 +8,7 @@ from pydantic import Field
 
 from tendril_bot.secrets.cipher import Cipher
 from tendril_bot.store.forms import Form
-from tendril_bot.store.secret_tokens import TokenStore
-from tendril_bot.store.secrets import Secret
+from tendril_bot.store.secrets import Secret, TokenStore
 
 # A token is renewed this long before it ends, so that it does not end on its way.
 MARGIN_SECONDS = 60

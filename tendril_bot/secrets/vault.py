@@ -1,29 +1,142 @@
 """The rules of secrets: who may set one, whom it serves, and how a run gets it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
 from yarl import URL
 
-from tendril_bot.domain import EVERYONE, Caller, Done, Message, Refusal, Tool, dm_audience
+from tendril_bot.domain import EVERYONE, Caller, Definition, Done, Message, Refusal, Tool, dm_audience
+from tendril_bot.domain.hosts import host_matches
 from tendril_bot.gateway.injector import placeholder
 from tendril_bot.gateway.outgoing import Authorizer, Outgoing
 from tendril_bot.gateway.scrub import Scrubber
-from tendril_bot.sandbox.job import Credential, Job
+from tendril_bot.sandbox.job import Job
 from tendril_bot.secrets.authorizers import HeaderAuthorizer, UrlAuthorizer
 from tendril_bot.secrets.cipher import Cipher
 from tendril_bot.secrets.connections import Connections
-from tendril_bot.secrets.draft import SecretDraft
 from tendril_bot.secrets.errors import BadField, MissingSecrets, NotConnected
-from tendril_bot.secrets.fields import clean_hosts, clean_name, clean_value
-from tendril_bot.secrets.kinds import KINDS
+from tendril_bot.secrets.fields import clean_hosts, clean_name, clean_option, clean_policy, clean_value, option_label
+from tendril_bot.secrets.kinds import KINDS, SecretKind, kind_named
 from tendril_bot.secrets.kinds.base import Use
-from tendril_bot.secrets.policy import why_barred
 from tendril_bot.secrets.tokens import Tokens
+from tendril_bot.settings import Settings
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.secrets import Options, Policy, Secret, SecretStore
 
 __all__ = ["MissingSecrets", "NotConnected", "Vault", "clean_hosts", "clean_name", "clean_value"]
+
+
+def why_barred(secret: Secret, caller: Caller) -> str | None:
+    """Says why the secret does not work for this person in this place, unless it does."""
+    policy = secret.policy
+    # A schedule may post its results elsewhere, and then both places count.
+    names_channel = all(place in policy.channels for place in (caller.session.channel, caller.posts_to) if place)
+    if policy.users and caller.person.id not in policy.users:
+        return f"The secret {secret.name} works only for certain people. Its owner or an admin can add more."
+    if policy.channels and not names_channel:
+        return f"The secret {secret.name} works only in certain channels. Its owner or an admin can add this one."
+    if caller.has_outsiders and secret.audience == EVERYONE and not names_channel:
+        return (
+            f"People from another organisation read this channel, so the secret {secret.name} does not work here"
+            " unless an admin names this channel in its policy."
+        )
+    return None
+
+
+def is_open_read(secret: Secret, definition: Definition) -> bool:
+    """Says whether the secret is open to this version, which only reads and declares no host beyond the secret's."""
+    if not secret.policy.open_reads or definition.writes or definition.hosts is None:
+        return False
+    return all(_is_within(host, secret.hosts) for host in definition.hosts)
+
+
+def shows_to_others(secret: Secret, caller: Caller) -> bool:
+    """Says whether other people would see what the caller's own account gives."""
+    is_in_private = dm_audience(caller.person.id) in caller.audiences and caller.posts_to in ("", caller.person.id)
+    return secret.is_personal and not is_in_private
+
+
+def _is_within(pattern: str, patterns: tuple[str, ...]) -> bool:
+    """Says whether one of `patterns` matches every host and port that `pattern` does."""
+    parts = urlsplit(f"//{pattern}")
+    host = parts.hostname or ""
+    if host.startswith("*."):
+        host = f"any{host[1:]}"
+        patterns = tuple(other for other in patterns if other.startswith("*."))
+    # Only a pattern for every port matches port 0.
+    return host_matches(host, parts.port or 0, patterns)
+
+
+@dataclass(frozen=True)
+class SecretDraft:
+    name: str
+    kind: SecretKind
+    hosts: tuple[str, ...]
+    options: Options
+    policy: Policy
+
+    @classmethod
+    def checked(
+        cls,
+        name: str,
+        hosts: Sequence[str],
+        *,
+        kind: str,
+        options: Options,
+        policy: Policy,
+        shared: bool,
+        workspace: str,
+        settings: Settings,
+    ) -> "SecretDraft":
+        """Checks everything but the value."""
+        name = clean_name(name)
+        chosen = kind_named(kind)
+        options = _clean_options(chosen, options)
+        chosen.check_options(options, settings, shared)
+        reach: tuple[str, ...] = ()
+        if "".join(hosts).strip() or not chosen.value_has_host:
+            reach = clean_hosts(hosts)
+        return cls(name=name, kind=chosen, hosts=reach, options=options, policy=clean_policy(policy, workspace))
+
+    def sealed(self, value: str, caller: Caller, cipher: Cipher, *, shared: bool, allow_in_query: bool) -> Secret:
+        value = self.kind.clean_value(value, self.options, cipher.settings)
+        return Secret(
+            workspace=caller.workspace,
+            audience=EVERYONE if shared else dm_audience(caller.person.id),
+            name=self.name,
+            owner=caller.person.id,
+            hosts=self._hosts_with(value),
+            allow_in_query=allow_in_query,
+            ciphertext=cipher.encrypt(value),
+            kind=self.kind.name,
+            options=self.options,
+            policy=self.policy,
+        )
+
+    def _hosts_with(self, value: str) -> tuple[str, ...]:
+        if not self.kind.value_has_host:
+            return self.hosts
+        host, port = self.kind.address(value)
+        if self.hosts:
+            if not host_matches(host, port, self.hosts):
+                raise BadField("hosts", "The URL leads to another host than those named. Name its host, or none.")
+            return self.hosts
+        try:
+            return clean_hosts([host])
+        except Refusal:
+            # A mistyped URL can put a part of the password where the host belongs.
+            raise BadField("value", "The URL's host is malformed.") from None
+
+
+def _clean_options(kind: SecretKind, options: Options) -> Options:
+    cleaned = {field: clean_option(field, text) for field, text in options.model_dump().items()}
+    for field, text in cleaned.items():
+        if text and field not in (*kind.required_options, *kind.other_options):
+            raise BadField(field, f"A secret of the kind {kind.name} has no {option_label(field)}. Check its kind.")
+        if not text and field in kind.required_options:
+            raise BadField(field, f"A secret of the kind {kind.name} needs its {option_label(field)}.")
+    return Options(**cleaned)
 
 
 class Vault:
@@ -186,12 +299,6 @@ class Vault:
             tokens=self.tokens,
             scrubber=scrubber,
         )
-
-    def unlock(self, secret: Secret) -> Credential:
-        """Gives a token as a job's fixed credential, which knows nothing of policies. Runs use `equip`."""
-        if secret.kind != "token":
-            raise KINDS[secret.kind].misused(secret)
-        return Credential(secret.name, self._cipher.decrypt(secret.ciphertext), secret.hosts, secret.allow_in_query)
 
     async def _candidates(self, caller: Caller, with_own: bool) -> list[Secret]:
         """In order of precedence: a person's own secret comes first in their DMs, and last elsewhere."""

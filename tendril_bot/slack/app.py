@@ -14,8 +14,8 @@ from slack_sdk.oauth.installation_store import Installation
 from slack_sdk.oauth.installation_store.async_installation_store import AsyncInstallationStore
 from slack_sdk.oauth.state_store.stateless import StatelessOAuthStateStore
 
+from tendril_bot.slack.api.checks import Identity
 from tendril_bot.slack.api.client import web_client
-from tendril_bot.slack.api.identity import Identity
 from tendril_bot.slack.api.manifest import REDIRECT_PATH, bot_scopes
 from tendril_bot.slack.api.workspaces import Workspaces
 from tendril_bot.slack.bot import Bot

@@ -10,10 +10,10 @@ from tendril_bot.agent.model_loop import Mind
 from tendril_bot.domain import Message, Operate
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspaces
+from tendril_bot.slack.approvals.cards import Cards
 from tendril_bot.slack.builtins.history import history_built_in
 from tendril_bot.slack.builtins.people import people_built_in
 from tendril_bot.slack.builtins.post import post_built_in
-from tendril_bot.slack.delivery.cards import Cards
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.reply.slack_reply import SlackReply
 from tendril_bot.slack.schedules.channels import SlackChannels

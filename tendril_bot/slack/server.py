@@ -2,26 +2,116 @@
 
 import asyncio
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 import aiohttp
 import structlog
+from aiohttp import web
 from filelock import FileLock, Timeout
+from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
+from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
+from slack_bolt.async_app import AsyncApp
 
 from tendril_bot.agent.model_loop import Mind
-from tendril_bot.domain import Refusal
+from tendril_bot.domain import Json, Refusal
 from tendril_bot.runtime import Transport, as_replica, open_runtime, serve_forever
 from tendril_bot.settings import Settings
+from tendril_bot.slack.api.checks import refused_token
+from tendril_bot.slack.api.client import SlackClient, SlackDown, SlackFailure, SlackRefused, proxy_for
+from tendril_bot.slack.api.manifest import EVENTS_PATH
 from tendril_bot.slack.app import build_app
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.connection import open_socket, slack_is_up, slack_routes
-from tendril_bot.slack.mcp_watch import McpWatch
+from tendril_bot.slack.mcp.listeners import McpWatch
+from tendril_bot.webserver import HEALTH_SECONDS
 
 log = structlog.get_logger()
 
+CONNECT_SECONDS = 120
+
+
 SLACK_SECONDS = 30
 FLUSH_SECONDS = 3
+
+
+@asynccontextmanager
+async def open_socket(app: AsyncApp, bot: Bot) -> AsyncIterator[AsyncSocketModeHandler | None]:
+    settings = bot.services.settings
+    if settings.slack_app_token is None:
+        yield None
+        return
+    token = settings.slack_app_token.get_secret_value()
+    try:
+        # The SDK would retry a wrong token for ever.
+        opened = await SlackClient(token, settings.slack_api_url, bot.http).call_with_retries(
+            "apps.connections.open", app_token=token
+        )
+    except SlackRefused as refusal:
+        raise refused_token("SLACK_APP_TOKEN", refusal.code) from None
+    except SlackDown as failure:
+        raise Refusal(f"Cannot reach Slack at {settings.slack_api_url} ({failure}). Check the network.") from None
+
+    async def on_frame(_client: object, frame: Json, _raw: object) -> None:
+        # Replicas that share a database are meant to share the events too.
+        if frame.get("type") == "hello" and frame.get("num_connections", 1) > 1 and not settings.database_url:
+            log.warning(
+                "another process may be using SLACK_APP_TOKEN; Slack sends each message to only one of them",
+                num_connections=frame["num_connections"],
+            )
+
+    handler = AsyncSocketModeHandler(app, token, ping_interval=settings.slack_ping_seconds)
+    handler.client.wss_uri = opened["url"]
+    handler.client.proxy = proxy_for(opened["url"])
+    handler.client.message_listeners.append(on_frame)
+    try:
+        try:
+            await asyncio.wait_for(handler.client.connect(), CONNECT_SECONDS)  # type: ignore[no-untyped-call]
+        except TimeoutError:
+            raise Refusal("Cannot open a WebSocket to Slack. Check the firewall, HTTPS_PROXY and NO_PROXY.") from None
+        yield handler
+    finally:
+        await handler.client.close()  # type: ignore[no-untyped-call]
+
+
+def slack_routes(app: AsyncApp, bot: Bot) -> list[web.RouteDef]:
+    """Gives the routes that Slack and installers call. Socket Mode without OAuth has none."""
+
+    async def events(request: web.Request) -> web.Response:
+        return await to_aiohttp_response(await app.async_dispatch(await to_bolt_request(request)))
+
+    routes = []
+    if bot.services.settings.slack_signing_secret:
+        routes.append(web.post(EVENTS_PATH, events))
+    if flow := app.oauth_flow:
+
+        async def oauth(request: web.Request) -> web.Response:
+            handle = flow.handle_installation if request.path == flow.install_path else flow.handle_callback
+            return await to_aiohttp_response(await handle(await to_bolt_request(request)))
+
+        routes += [web.get(flow.install_path, oauth), web.get(flow.redirect_uri_path, oauth)]
+    return routes
+
+
+async def slack_is_up(bot: Bot, socket: AsyncSocketModeHandler | None) -> bool:
+    settings = bot.services.settings
+    if socket:
+        # The socket has a token of its own, and stays open when the bot's is revoked.
+        clients = [workspace.client for workspace in bot.workspaces.with_refused_token()]
+        return await socket.client.is_connected() and all([await _answers(client) for client in clients])
+    # Over HTTP there is no standing connection, so ask whether Slack answers, and takes our token if there is one.
+    token = settings.slack_bot_token.get_secret_value() if settings.slack_bot_token else ""
+    return await _answers(SlackClient(token, settings.slack_api_url, bot.http))
+
+
+async def _answers(client: SlackClient) -> bool:
+    try:
+        await asyncio.wait_for(client.call("auth.test"), HEALTH_SECONDS)
+    except (SlackFailure, TimeoutError) as failure:
+        if isinstance(failure, SlackRefused) and not client.token:
+            return True
+        log.warning("Slack failed the health check", reason=str(failure) or "no answer")
+        return False
+    return True
 
 
 async def serve(settings: Settings) -> None:

@@ -6,12 +6,15 @@ The same SQL runs on every driver. docs/architecture.md lists the few rules that
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 import structlog
+
+from tendril_bot.domain import Refusal
 
 log = structlog.get_logger()
 
@@ -179,3 +182,27 @@ def migrations() -> list[str]:
     """The scripts that lead to today's format, in order. A format's number is its count of them."""
     scripts = sorted((files(__package__) / "migrations").iterdir(), key=lambda script: script.name)
     return [script.read_text("utf-8") for script in scripts]
+
+
+class GivenUp(Refusal):
+    def __init__(self) -> None:
+        super().__init__("This replica was silent for too long, so another one has taken its work over.")
+
+
+@dataclass
+class Lease:
+    # Asks the database whether the replica still holds its work, unless it did so only just now.
+    confirm: Callable[[], Awaitable[None]]
+    on_lost: Callable[[], object] = lambda: None
+    is_lost: bool = False
+
+
+current_lease: ContextVar[Lease | None] = ContextVar("lease", default=None)
+
+
+async def require_lease() -> None:
+    """Comes before whatever has an effect: a statement, a call to Slack, the start of a tool."""
+    if lease := current_lease.get():
+        await lease.confirm()
+        if lease.is_lost:
+            raise GivenUp

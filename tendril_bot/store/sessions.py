@@ -29,6 +29,23 @@ _BUSY = (
     " UNION SELECT session FROM approvals WHERE state = 'waiting')"
 )
 
+_OF_WORKSPACE = "secret_id IN (SELECT id FROM secrets WHERE workspace = :workspace)"
+_OF_PERSON = (
+    'DELETE FROM welcomes WHERE workspace = :workspace AND "user" = :user',
+    "DELETE FROM secret_requests WHERE workspace = :workspace AND asker = :user",
+    f'DELETE FROM secret_channels WHERE {_OF_WORKSPACE} AND "user" = :user',
+    f"DELETE FROM secret_tokens WHERE {_OF_WORKSPACE} AND holder = :user",
+    f"DELETE FROM secret_links WHERE {_OF_WORKSPACE} AND holder = :user",
+    'DELETE FROM always_allowed WHERE "user" = :user AND version_id IN'
+    " (SELECT v.id FROM versions v JOIN tools t ON t.id = v.tool_id WHERE t.workspace = :workspace)",
+)
+_OLD_APPROVALS = "SELECT id FROM approvals WHERE state != 'waiting' AND expires_at < :before"
+_LEFTOVERS = (
+    f"DELETE FROM outbox WHERE place IS NOT NULL AND approval_id IN ({_OLD_APPROVALS})",
+    f"DELETE FROM approvals WHERE id IN ({_OLD_APPROVALS})",
+    "DELETE FROM secret_requests WHERE expires_at < :before",
+)
+
 
 class SessionStore:
     def __init__(self, db: Database) -> None:
@@ -118,3 +135,89 @@ class SessionStore:
 
 def _sessions(rows: list[Row]) -> list[Session]:
     return [Session(row["workspace"], row["channel"], row["thread"]) for row in rows]
+
+
+class ThreadStore:
+    """Every rule compares message times, so an event that arrives late or twice changes nothing."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def addressed_by(self, session: Session, user: str, at: float) -> None:
+        await self._db.all(
+            "INSERT INTO threads (session, partner, partner_since) VALUES (:session, :user, :at)"
+            " ON CONFLICT (session) DO UPDATE SET partner = :user, partner_since = :at, partner_until = NULL"
+            " WHERE :at > coalesce(threads.partner_until, threads.partner_since, 0)"
+            " AND (coalesce(threads.partner, '') != :user OR threads.partner_until IS NOT NULL)",
+            {"session": session.id, "user": user, "at": at},
+        )
+
+    async def is_partner(self, session: Session, user: str, at: float) -> bool:
+        row = await self._db.one(
+            "SELECT 1 FROM threads WHERE session = :session AND partner = :user"
+            " AND :at > partner_since AND (partner_until IS NULL OR :at < partner_until)",
+            {"session": session.id, "user": user, "at": at},
+        )
+        return row is not None
+
+    async def overheard(self, session: Session, person: str | None, at: float) -> None:
+        """Notes a message that starts no turn. Another person's ends the exchange; a bot's (None) does not."""
+        await self._db.all(
+            "INSERT INTO threads (session, heard_at) SELECT id, :at FROM sessions WHERE id = :session"
+            " ON CONFLICT (session) DO UPDATE SET heard_at = greatest(threads.heard_at, :at), partner_until = CASE"
+            " WHEN threads.partner != :person AND :at > threads.partner_since"
+            " THEN least(coalesce(threads.partner_until, :at), :at) ELSE threads.partner_until END",
+            {"session": session.id, "person": person, "at": at},
+        )
+
+    async def drop_partner(self, session: Session, user: str) -> None:
+        await self._db.all("UPDATE threads SET partner = NULL WHERE session = ? AND partner = ?", (session.id, user))
+
+    async def heard_at(self, session: Session) -> float:
+        """Gives the time of the latest message that the model was not given when it came."""
+        row = await self._db.one("SELECT heard_at FROM threads WHERE session = ?", (session.id,))
+        return 0 if row is None else float(row["heard_at"])
+
+
+class FileStore:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def digests(self, session: Session) -> dict[tuple[str, bytes], str]:
+        """Gives the digest of each of a session's files, by folder and path."""
+        rows = await self._db.all("SELECT folder, path, sha256 FROM files WHERE session = ?", (session.id,))
+        return {(folder, path): sha256 for folder, path, sha256 in rows}
+
+    async def read(self, session: Session, folder: str, path: bytes) -> bytes | None:
+        row = await self._db.one(
+            "SELECT content FROM files WHERE session = ? AND folder = ? AND path = ?", (session.id, folder, path)
+        )
+        return None if row is None else bytes(row["content"])
+
+    async def write(self, session: Session, folder: str, path: bytes, content: bytes, sha256: str) -> None:
+        """Stores a file, unless its session has been deleted meanwhile."""
+        await self._db.all(
+            "INSERT INTO files (session, folder, path, sha256, content)"
+            " SELECT id, ?, ?, ?, ? FROM sessions WHERE id = ?"
+            " ON CONFLICT (session, folder, path) DO UPDATE SET sha256 = excluded.sha256, content = excluded.content",
+            (folder, path, sha256, content, session.id),
+        )
+
+    async def delete(self, session: Session, folder: str, path: bytes) -> None:
+        await self._db.all(
+            "DELETE FROM files WHERE session = ? AND folder = ? AND path = ?", (session.id, folder, path)
+        )
+
+
+class Cleanup:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def delete_person(self, workspace: str, user: str) -> None:
+        """Deletes their welcomes, their connected accounts, and the consent that they gave for themselves."""
+        values = {"workspace": workspace, "user": user}
+        await self._db.atomically(*((deletion, values) for deletion in _OF_PERSON))
+
+    async def delete_leftovers(self, before: float) -> None:
+        """Deletes what would pile up in a thread that never falls idle."""
+        await self._db.atomically(*((deletion, {"before": before}) for deletion in _LEFTOVERS))

@@ -6,32 +6,25 @@ from pathlib import Path
 
 from tendril_bot.domain import Refusal
 from tendril_bot.settings import Settings
-from tendril_bot.store.admin_audit import AdminAudit
 from tendril_bot.store.approvals import ApprovalStore
-from tendril_bot.store.audit import Audit
-from tendril_bot.store.cleanup import Cleanup
+from tendril_bot.store.audit import AdminAudit, Audit
 from tendril_bot.store.consents import ConsentStore
 from tendril_bot.store.database import Database, Driver
-from tendril_bot.store.deliveries import DeliveryStore
+from tendril_bot.store.deliveries import DeliveryStore, PostStore
 from tendril_bot.store.facts import FactStore
-from tendril_bot.store.files import FileStore
 from tendril_bot.store.guards import GuardStore
-from tendril_bot.store.health import HealthLog
-from tendril_bot.store.installations import InstallationStore
+from tendril_bot.store.installations import InstallationStore, WelcomeStore
 from tendril_bot.store.mcp import McpStore
 from tendril_bot.store.messages import MessageStore
-from tendril_bot.store.posts import PostStore
 from tendril_bot.store.schedules import ScheduleStore
 from tendril_bot.store.search import PhraseStore
 from tendril_bot.store.secrets import SecretStore
-from tendril_bot.store.sessions import SessionStore
+from tendril_bot.store.sessions import Cleanup, FileStore, SessionStore, ThreadStore
 from tendril_bot.store.sqlite import open_sqlite
 from tendril_bot.store.state import StateStore
-from tendril_bot.store.threads import ThreadStore
 from tendril_bot.store.tool_changes import ToolWriter
-from tendril_bot.store.tools import ToolReader
+from tendril_bot.store.tools import HealthLog, ToolReader
 from tendril_bot.store.usage import UsageStore
-from tendril_bot.store.welcomes import WelcomeStore
 
 
 class Store(Database):

@@ -21,7 +21,7 @@ from procrastinate.jobs import Status
 from procrastinate.worker import Worker
 from psycopg_pool import PoolClosed
 
-from tendril_bot.store.lease import GivenUp, Lease, current_lease
+from tendril_bot.store.database import GivenUp, Lease, current_lease
 from tendril_bot.store.postgres import PostgresConnection, PostgresDriver, new_pool
 from tendril_bot.store.store import Store
 

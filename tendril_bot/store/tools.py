@@ -1,6 +1,8 @@
-"""Reads tools and their versions."""
+"""Reads tools and their versions, with how each has run and the arguments that it worked with."""
 
 import json
+import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +18,8 @@ SELECT = """
         t.disabled + coalesce(shared.disabled, 0) AS disabled, coalesce(t.removed_at, shared.removed_at) AS removed_at
     FROM versions v JOIN tools t ON t.id = v.tool_id LEFT JOIN tools shared ON shared.id = t.shared_as
 """
+
+ERROR_CHARS = 500
 
 
 def seen_by(audience_column: str) -> str:
@@ -161,3 +165,99 @@ class ToolReader:
             scope(caller),
         )
         return [(name, audience, version_id) for name, audience, version_id in rows]
+
+
+@dataclass(frozen=True)
+class Health:
+    runs: int = 0
+    successes: int = 0
+    last_used: float | None = None
+    last_error: str | None = None
+
+    def _plus(self, row: Row) -> "Health":
+        return Health(
+            self.runs + row["runs"],
+            self.successes + row["successes"],
+            max(self.last_used or 0, row["last_used"]),
+            row["last_error"] or self.last_error,
+        )
+
+
+class HealthLog:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def record(self, caller: Caller, tool: Tool, ok: bool, error: str) -> None:
+        run = {"version": tool.version_id, "audience": caller.audience, "now": time.time()}
+        if not ok:
+            await self._count(run, failed=1, error=error[:ERROR_CHARS])
+            return
+        # Most runs follow a success. They change nothing that search knows, so one statement will do.
+        was_healthy = await self._db.one(
+            "UPDATE health SET runs = runs + 1, successes = successes + 1, last_used = :now"
+            " WHERE version_id = :version AND audience = :audience AND failures_in_a_row = 0 RETURNING runs",
+            run,
+        )
+        if not was_healthy:
+            await self._count(run, failed=0, error=None)
+
+    async def _count(self, run: Json, failed: int, error: str | None) -> None:
+        values = run | {"failed": failed, "error": error, "error_at": run["now"] if failed else None}
+        count = (
+            "INSERT INTO health"
+            " (version_id, audience, runs, successes, failures_in_a_row, last_used, last_error, last_error_at)"
+            " SELECT id, :audience, 1, 1 - :failed, :failed, :now, :error, :error_at FROM versions WHERE id = :version"
+            " ON CONFLICT (version_id, audience) DO UPDATE SET runs = health.runs + 1,"
+            " successes = health.successes + excluded.successes, last_used = excluded.last_used,"
+            " failures_in_a_row = (health.failures_in_a_row + 1) * excluded.failures_in_a_row,"
+            " last_error = coalesce(excluded.last_error, health.last_error),"
+            " last_error_at = coalesce(excluded.last_error_at, health.last_error_at)"
+        )
+        await self._db.atomically((count, values), *marking_changed("v.id = :version", run))
+
+    async def of(self, caller: Caller, tools: Sequence[Tool]) -> dict[int, Health]:
+        """Sums the versions given and the released ones: somebody's failed draft is not the tool's failure."""
+        wanted = {
+            "tools": [tool.id for tool in tools if tool.workspace == caller.workspace],
+            "versions": [tool.version_id for tool in tools],
+        }
+        rows = await self._db.all(
+            "SELECT v.tool_id, h.* FROM versions v JOIN health h ON h.version_id = v.id"
+            f" WHERE v.tool_id IN :tools AND {seen_by('h.audience')}"
+            " AND (v.status = 'released' OR v.id IN :versions) ORDER BY h.last_error_at",
+            scope(caller) | wanted,
+        )
+        totals = {tool.id: Health() for tool in tools}
+        for row in rows:
+            totals[row["tool_id"]] = totals[row["tool_id"]]._plus(row)
+        return totals
+
+
+class ExampleStore:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def add(self, tool_id: int, audience: str, args: Json, keep: int) -> None:
+        """Adds arguments that are not there yet, and keeps only the newest ones of that audience."""
+        values = {"tool": tool_id, "audience": audience, "args": json.dumps(args, sort_keys=True), "keep": keep}
+        theirs = "FROM examples WHERE tool_id = :tool AND audience = :audience"
+        add = (
+            "INSERT INTO examples (tool_id, audience, args) SELECT id, :audience, :args FROM tools"
+            f" WHERE id = :tool AND NOT EXISTS (SELECT 1 {theirs} AND args = :args) RETURNING id"
+        )
+        trim = f"DELETE {theirs} AND id NOT IN (SELECT id {theirs} ORDER BY id DESC LIMIT :keep)"
+        await self._db.atomically((trim, values), guard=(add, values))
+
+    async def of(self, tool_ids: Sequence[int], audiences: Sequence[str]) -> dict[int, list[Json]]:
+        """Returns the arguments that these audiences saw, by tool id, newest first."""
+        rows = await self._db.all(
+            "SELECT tool_id, args FROM examples WHERE tool_id IN ? AND audience IN ? ORDER BY id DESC",
+            (list(tool_ids), list(audiences)),
+        )
+        examples = defaultdict(list)
+        for tool_id, args in rows:
+            examples[tool_id].append(json.loads(args))
+        return examples
+
+    async def clear(self, tool_id: int) -> None:
+        await self._db.all("DELETE FROM examples WHERE tool_id = ?", (tool_id,))

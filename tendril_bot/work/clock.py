@@ -18,8 +18,7 @@ from tendril_bot.schedules.timing import next_firing
 from tendril_bot.services import Services
 from tendril_bot.store.schedules import Schedule
 from tendril_bot.work.inbox import Inbox
-from tendril_bot.work.removals import expire_removals
-from tendril_bot.work.retention import expire_sessions
+from tendril_bot.work.retention import expire_removals, expire_sessions
 
 log = structlog.get_logger()
 

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from tendril_bot.domain import Done, Message
 from tendril_bot.domain.when import At
-from tendril_bot.schedules.firings import NOT_CHECKED
-from tendril_bot.schedules.repair import is_repair
+from tendril_bot.schedules.firings import NOT_CHECKED, is_repair
 from tendril_bot.services import Services
 
 

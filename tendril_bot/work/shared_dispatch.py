@@ -5,7 +5,7 @@ from functools import partial
 
 from tendril_bot.domain import Message, Operate
 from tendril_bot.services import Services
-from tendril_bot.store.lease import current_lease
+from tendril_bot.store.database import current_lease
 from tendril_bot.store.tickets import Queue, Tickets
 from tendril_bot.work.dispatch import schedules_share
 from tendril_bot.work.worker import Worker

@@ -13,7 +13,7 @@ from tendril_bot.agent.turn import Turn
 from tendril_bot.domain import Done, Event, Message, Operate, Refusal, Request, faults
 from tendril_bot.domain.text import clip
 from tendril_bot.services import Services
-from tendril_bot.store.lease import GivenUp
+from tendril_bot.store.database import GivenUp
 from tendril_bot.store.messages import Interruption
 from tendril_bot.work.outcomes import count_firing
 

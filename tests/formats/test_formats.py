@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tendril_bot.cli.backup import restore_from
-from tendril_bot.cli.move import move_to
+from tendril_bot.cli.backup import move_to, restore_from
 from tendril_bot.secrets.cipher import KEY_FILE
 from tendril_bot.store.database import FILE_NAME, migrations
 from tests.formats.make import FOR_EVER

@@ -7,7 +7,7 @@ import pytest
 from mcp import types
 
 from tendril_bot.domain import Call, Caller, Definition, Message, Refusal, Session
-from tendril_bot.mcp import client, fields, results, servers
+from tendril_bot.mcp import client, executor, servers
 from tendril_bot.running.approvals import NeedsApproval
 from tests.mcp.conftest import ADMIN, MEMBER
 from tests.mcp.remote import TEXT, Remote, said
@@ -140,13 +140,13 @@ async def test_what_an_admin_types_wrongly_is_refused_and_nothing_is_stored(host
     await host.set_secret("DB", f"postgresql://reader@{remote.host}/shop", kind="postgres")
     await host.services.vault.set(ADMIN, "OTHER", "dummy-value", ["api.example.com"], shared=True)
     built_ins = [definition.name for definition in host.services.runner.built_ins.definitions]
-    assert {name.partition(".")[0] for name in built_ins if "." in name} <= set(fields.RESERVED_NAMES)
+    assert {name.partition(".")[0] for name in built_ins if "." in name} <= set(servers.RESERVED_NAMES)
     for options, words in [
         ({"name": "a.b"}, "A server's name"),
         ({"name": "slack"}, "built-ins use the name"),
         ({"url": "npx -y some-server"}, "never starts one"),
         ({"url": f"http://me:pw@{remote.host}/mcp"}, "no password"),
-        ({"url": remote.url + "x" * fields.MAX_URL_CHARS}, "2,000 characters"),
+        ({"url": remote.url + "x" * servers.MAX_URL_CHARS}, "2,000 characters"),
         ({"url": f"http://{remote.host}/elsewhere"}, "HTTP 404"),
         ({"secret": "MISSING"}, "no secret named MISSING"),
         ({"secret": "DB"}, "no MCP server can use"),
@@ -198,7 +198,7 @@ async def test_pictures_and_files_in_a_result_become_files(host, remote):
         types.ResourceLink(name="More", uri=f"http://{remote.host}/more"),
     ]
     remote.offer("export", "Exports.", lambda text: types.CallToolResult(content=content))
-    remote.offer("flood", "Floods.", lambda text: types.CallToolResult(content=[picture] * (results.MAX_FILES + 1)))
+    remote.offer("flood", "Floods.", lambda text: types.CallToolResult(content=[picture] * (executor.MAX_FILES + 1)))
     await host.add("*")
 
     run = await host.run("desk.export")

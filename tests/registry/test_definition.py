@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tendril_bot.domain import Definition, Refusal
 from tendril_bot.registry import check_args, clean_code, parse_args, parse_definition
-from tendril_bot.registry.tokens import token_in
+from tendril_bot.registry.definition import token_in
 
 ADD = {"name": "add", "capability": "Adds."}
 JSON_VALUES = st.recursive(

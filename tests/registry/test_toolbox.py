@@ -7,8 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from tendril_bot.agent.learning import learn
-from tendril_bot.agent.progress import Progress
+from tendril_bot.agent.scope import Progress, learn
 from tendril_bot.agent.toolbox import Toolbox
 from tendril_bot.domain import Act, Ask, Message, Refusal
 from tendril_bot.registry import lifecycle, parse_definition
@@ -69,7 +68,7 @@ async def client(settings, site):
 
 
 def test_the_three_tools_need_no_strands():
-    probe = "import sys, tendril_bot.agent.toolbox, tendril_bot.agent.learning; sys.exit('strands' in sys.modules)"
+    probe = "import sys, tendril_bot.agent.toolbox, tendril_bot.agent.scope; sys.exit('strands' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", probe]).returncode == 0
 
 

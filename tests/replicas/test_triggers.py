@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.slack.scheduling import ANY_MESSAGE, schedule, settled_firings
+from tests.schedules.scheduling import ANY_MESSAGE, schedule, settled_firings
 from tests.slack.team import make
 
 pytestmark = pytest.mark.outside

@@ -3,7 +3,7 @@
 import pytest
 
 from tendril_bot.domain import Refusal
-from tendril_bot.sandbox.entry import find_unused_entry
+from tendril_bot.sandbox.syntax import find_unused_entry
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,9 @@ from tendril_bot.gateway.scrub import Scrubber
 from tendril_bot.gateway.server import Gateway
 from tendril_bot.gateway.upstream import Upstream
 from tendril_bot.sandbox import Credential, Job
-from tendril_bot.sandbox.entry import find_unused_entry
+from tendril_bot.sandbox.execution import explain, has_stack_trace, import_advice
 from tendril_bot.sandbox.limits import exit_limit
-from tendril_bot.sandbox.specifiers import find_packages
-from tendril_bot.sandbox.traces import explain, has_stack_trace, import_advice
+from tendril_bot.sandbox.syntax import find_packages, find_unused_entry
 from tendril_bot.settings import Settings
 
 HOLE = "{{secret:KEY}}"

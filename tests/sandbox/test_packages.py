@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from tendril_bot.domain import Refusal
-from tendril_bot.sandbox.specifiers import find_packages
+from tendril_bot.sandbox.syntax import find_packages
 from tests.sandbox.harness import deno_processes
 from tests.sandbox.registries import JsrRegistry, NpmRegistry, tunnel_to
 

@@ -13,7 +13,7 @@ from yarl import URL
 
 from tendril_bot.domain import Refusal
 from tendril_bot.gateway.outgoing import Outgoing
-from tendril_bot.secrets.aws import actions, services, signing
+from tendril_bot.secrets import aws as signing
 from tendril_bot.store.secrets import Options, Secret
 from tests.registry.cast import ADMIN, ANA, dm
 from tests.secrets.desk import HOLE, request
@@ -115,7 +115,7 @@ async def test_the_bots_own_identity_serves_only_an_admins_role(desk):
 
 
 def scope_of(url):
-    return services.scope_of(URL(url), Secret("T1", "", "KEY", "", (), False, b""))
+    return signing.scope_of(URL(url), Secret("T1", "", "KEY", "", (), False, b""))
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_only_get_list_and_describe_are_reads(is_read, line, target, body):
     method, _, address = line.partition(" ")
     url = "https://" + address.replace("/", ".us-east-1.amazonaws.com/", 1)
     headers = CIMultiDict({"X-Amz-Target": target} if target else {})
-    assert actions.is_read(Outgoing(method, URL(url), headers, body.encode()), scope_of(url).service) == is_read
+    assert signing.is_read(Outgoing(method, URL(url), headers, body.encode()), scope_of(url).service) == is_read
 
 
 def test_a_url_is_sent_in_the_spelling_that_aws_signs():

@@ -8,7 +8,7 @@ import pytest
 from tendril_bot.domain import Refusal
 from tendril_bot.secrets import host_requests
 from tendril_bot.secrets.errors import BadField
-from tendril_bot.secrets.oauth_discovery import discover
+from tendril_bot.secrets.oauth import discover
 from tendril_bot.store.secrets import Options, Policy
 from tests.registry.cast import ADMIN, ANA, BEN, dm, public
 from tests.secrets.desk import HOLE, request

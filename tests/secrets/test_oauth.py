@@ -9,9 +9,8 @@ import pytest
 
 from tendril_bot.domain import LOCAL_WORKSPACE, Refusal
 from tendril_bot.secrets import connections
-from tendril_bot.secrets.callback import callback_route
-from tendril_bot.secrets.connections import WrongCode
-from tendril_bot.secrets.oauth_discovery import discover
+from tendril_bot.secrets.connections import WrongCode, callback_route
+from tendril_bot.secrets.oauth import discover
 from tendril_bot.secrets.vault import NotConnected
 from tendril_bot.services import open_services
 from tendril_bot.settings import Settings

@@ -7,7 +7,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from tendril_bot.gateway.outgoing import Outgoing
-from tendril_bot.secrets.describe import describe
+from tendril_bot.secrets.authorizers import describe
 from tendril_bot.secrets.reads import MAX_BODY_BYTES, is_plain_read, is_read
 from tendril_bot.store.secrets import Policy
 from tests.secrets.desk import HOLE, request

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tendril_bot.slack.inbound import content
-from tendril_bot.slack.inbound.canvases import canvas_text
+from tendril_bot.slack.inbound.downloads import canvas_text
 
 KINDS = ("rich_text", "rich_text_section", "rich_text_preformatted", "table", "button", "text", "link", "date", "image")
 FIELDS = (

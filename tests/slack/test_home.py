@@ -10,6 +10,7 @@ import pytest
 
 from tendril_bot.domain import Caller, Message, Person, Session, Usage
 from tendril_bot.running.approvals import NeedsApproval
+from tendril_bot.running.context import AskPeople, RunContext
 from tendril_bot.services import open_services
 from tests.slack.team import HOSTILE, make, press_in_home, said
 
@@ -124,7 +125,9 @@ async def fill_workspace(world, folder):
                 await services.audit.record_run(caller, action, tool, secrets=[secret], without_model=True)
             await services.schedules.create(caller, prompt=f"{number} {HOSTILE}{'語' * 3000}", cron="0 9 1 1 *")
             with pytest.raises(NeedsApproval) as waiting:
-                await services.approvals.require(caller, tool, {}, [], Message(caller.session, "", slack.admin))
+                await services.runner.execute(
+                    tool, {}, RunContext(caller, AskPeople(Message(caller.session, "", slack.admin)))
+                )
             if number % 2:
                 await services.approvals.decide(caller, waiting.value.approval.id, True, always=True)
 

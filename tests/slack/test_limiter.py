@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tendril_bot.slack.api.limiter import Limiter
+from tendril_bot.slack.api.client import Limiter
 from tendril_bot.slack.reply import live_status
 from tests.standins import say
 

@@ -4,8 +4,8 @@ import asyncio
 
 from tendril_bot.slack.builtins.post import MAX_POSTS, MAX_TEXT_CHARS
 from tests.harness import build, execute, repeat_result
+from tests.schedules.test_schedules import YEARLY, make_due, schedule
 from tests.slack.team import ask_for_card, make, said, use
-from tests.slack.test_schedules import YEARLY, make_due, schedule
 from tests.standins import say
 
 POSTER = 'for (const post of args.posts) console.log(await tools.call("slack.post", post));'

@@ -6,10 +6,10 @@ import time
 import pytest
 
 from tendril_bot.domain import OPERATOR, Ask, Call, Caller, Invoke, Message, Operate, Resume, Seen, Session, Usage
-from tendril_bot.slack.delivery.address import Address
+from tendril_bot.slack.delivery.place import Address
 from tendril_bot.store.audit import BATCH_ROWS
+from tendril_bot.store.deliveries import Post
 from tendril_bot.store.forms import decode_message
-from tendril_bot.store.payloads import Post
 from tendril_bot.store.store import open_store
 
 SESSION = Session("T1", "C1", "1.0")

@@ -8,11 +8,11 @@ from typing import Literal, Self
 from acp import Client, RequestError, schema
 
 from tendril_bot.agent.failures import SAFETY_STOP
-from tendril_bot.agent.transcript import Asked
+from tendril_bot.agent.history import Asked
 from tendril_bot.domain import Act, Done, Event, Observe, StepKind, Think
 from tendril_bot.domain.text import fenced, receipt
 from tendril_bot.local.conversation import Answer, Conversation
-from tendril_bot.local.notices import Question
+from tendril_bot.local.screen import Question
 
 Update = schema.UserMessageChunk | schema.AgentMessageChunk | schema.ToolCallStart | schema.ToolCallProgress
 

@@ -1,17 +1,19 @@
-"""One call to one of the three tools, with the approvals that it turns out to need."""
+"""The three tools as an MCP client sees them, and one call to one, with the approvals that it needs."""
 
 import uuid
 from dataclasses import replace
+from importlib.resources import files
+
+from mcp import types
 
 from tendril_bot.agent import specs
-from tendril_bot.agent.learning import learn
-from tendril_bot.agent.progress import Progress
-from tendril_bot.agent.reports import Report, reported
+from tendril_bot.agent.briefing import system_prompt
+from tendril_bot.agent.scope import Progress, Report, learn, reported
 from tendril_bot.agent.toolbox import Toolbox
 from tendril_bot.domain import Approval, Ask, Call, Caller, Json, Message
 from tendril_bot.domain.text import clip
-from tendril_bot.local.notices import Answer, Question, how_to_set, question_for
-from tendril_bot.secrets.describe import describe
+from tendril_bot.local.screen import Answer, Question, how_to_set, question_for
+from tendril_bot.secrets.authorizers import describe
 from tendril_bot.services import Services
 
 SECRETS_CHARS = 4000
@@ -93,3 +95,33 @@ class ToolCall:
 
     def _add(self, text: str) -> None:
         self._report = replace(self._report, text=f"{self._report.text}\n{text}".strip())
+
+
+def instructions() -> str:
+    return (files(__package__) / "instructions.md").read_text("utf-8")
+
+
+def offered_tools() -> list[types.Tool]:
+    tools = []
+    for spec in specs.ALL:
+        schema = spec["inputSchema"]["json"]
+        # Only the client can end its model's turn.
+        properties = {name: part for name, part in schema["properties"].items() if name != "final"}
+        description = spec["description"]
+        if spec is specs.REGISTER:
+            # Many clients never show their model a server's instructions.
+            description += f"\n\n{_how_to_write_tools()}"
+        tool = types.Tool(
+            name=spec["name"],
+            description=description,
+            input_schema=schema | {"properties": properties},
+            annotations=types.ToolAnnotations(read_only_hint=spec is specs.SEARCH),
+        )
+        tools.append(tool)
+    return tools
+
+
+def _how_to_write_tools() -> str:
+    """Gives that section of Tendril's own prompt."""
+    _, _, rest = system_prompt([]).partition("\n# Tools\n")
+    return rest.partition("\n# ")[0].strip()

@@ -1,6 +1,8 @@
 """The protocol's methods, on stdio."""
 
 import asyncio
+import base64
+import mimetypes
 import secrets
 import uuid
 from contextlib import suppress
@@ -12,18 +14,21 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
 
-from tendril_bot.agent.reports import Report
-from tendril_bot.domain import OPERATOR, Caller, Session, faults
-from tendril_bot.domain.installed import installed_version
-from tendril_bot.local.mcp.call import ToolCall
-from tendril_bot.local.mcp.content import answer_in, as_form, as_result
-from tendril_bot.local.mcp.offered import instructions, offered_tools
-from tendril_bot.local.notices import Question
+from tendril_bot.agent.media import prepare_picture
+from tendril_bot.agent.scope import Report
+from tendril_bot.domain import OPERATOR, Caller, Refusal, Session, faults
+from tendril_bot.domain.text import well_formed
+from tendril_bot.local.mcp.call import ToolCall, instructions, offered_tools
+from tendril_bot.local.screen import Answer, Question, harmless
 from tendril_bot.runtime import open_capabilities
 from tendril_bot.sandbox import Folder
 from tendril_bot.services import Services
-from tendril_bot.settings import Settings
+from tendril_bot.settings import MB, Settings, installed_version
 from tendril_bot.store.mcp import Server as RemoteServer
+
+MAX_PICTURES = 4
+MAX_PICTURE_BYTES = 25 * MB
+_ANSWERS: dict[str, Answer] = {"Deny": "no", "Approve": "yes", "Always allow": "always"}
 
 # From this revision on, a server asks by answering with its question, and the client then repeats the call.
 STATELESS_REVISION = "2026-07-28"
@@ -33,6 +38,37 @@ GONE = "That question was already answered, or has expired. Make the call again.
 
 Context = ServerRequestContext[Any]
 Reply = types.CallToolResult | types.InputRequiredResult
+
+
+def as_result(report: Report, folder: Folder) -> types.CallToolResult:
+    """Names each file by its path on this machine, and also shows the first few pictures. Blocking."""
+    lines = [report.text, *(f"[File: {folder.path / path}]" for path in report.files)]
+    content: list[types.ContentBlock] = [types.TextContent(text=well_formed("\n".join(lines)))]
+    pictures = [path for path in report.files if (mimetypes.guess_type(path)[0] or "").startswith("image/")]
+    for path in pictures[:MAX_PICTURES]:
+        with suppress(Refusal):
+            picture = prepare_picture(folder.read(path, MAX_PICTURE_BYTES))
+            data = base64.b64encode(picture.data).decode()
+            content.append(types.ImageContent(data=data, mime_type=f"image/{picture.format.lower()}"))
+    return types.CallToolResult(content=content, is_error=not report.ok)
+
+
+def as_form(question: Question) -> types.ElicitRequestFormParams:
+    """It has a field with no default, so that a client which accepts every empty form approves nothing."""
+    choices = [label for label, answer in _ANSWERS.items() if answer != "always" or question.offers_always]
+    decision = {"type": "string", "title": "Your decision", "enum": choices}
+    return types.ElicitRequestFormParams(
+        message=harmless(f"{question.title}\n\n{question.body}"),
+        requested_schema={"type": "object", "properties": {"decision": decision}, "required": ["decision"]},
+    )
+
+
+def answer_in(response: object) -> Answer | None:
+    if not isinstance(response, types.ElicitResult) or response.action == "cancel":
+        return None
+    if response.action == "decline":
+        return "no"
+    return _ANSWERS.get(str((response.content or {}).get("decision")))
 
 
 async def serve(settings: Settings, workspace: str) -> None:

@@ -1,18 +1,110 @@
-"""Chooses the matches for one request."""
+"""Chooses the matches for a request: BM25 over its words, fused with the cosine of embeddings."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from tendril_bot.domain import Caller
 from tendril_bot.registry.search import text
 from tendril_bot.registry.search.index import Floats, Index, View
-from tendril_bot.registry.search.ranking import Query, least_needed, rank
+
+# BM25's usual constants.
+K1 = 1.2
+B = 0.75
+WORD_WEIGHT = 0.2
+# Added to the best BM25 score before scaling by it, so that a feeble best match stays feeble.
+WORD_DOUBT = 5
+# What a tool that has no vector yet is credited with, as a share of its word score.
+ASSUMED_COSINE = 0.8
+# A tool that shares no word with the query is left out below this.
+MIN_COSINE = 0.15
+# How far each sentence's best score is taken off, so that one easy sentence does not fill every place.
+LEVELLING = 0.5
+WHOLE_QUERY_WEIGHT = 0.2
+FAILURES_FORGIVEN = 1
+FAILURE_COST = 0.1
+MAX_FAILURE_COST = 0.4
+# A match that scores this share of the best score for some sentence is as good as that sentence's best.
+NEEDED = 0.97
+# Below this, even the best score for a sentence is a guess.
+SURE = 0.45
 
 PROVIDED_MATCHES = 3
 # A request that holds a URL is mostly about the page's subject, so the tool that reads URLs is searched for apart.
 READING_A_URL = "fetch a URL and read the web page or webpage at that link"
 URL_WORDS = ("url", "page", "webpage", "link")
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+    # The words of the whole query, then of each sentence; `vectors` has a row for each.
+    parts: list[list[str]]
+    # For each word, a version id for every phrase that holds it.
+    matches: dict[str, list[int]]
+    vectors: Floats | None
+
+
+def rank(view: View, query: Query, limit: int) -> list[int]:
+    """Returns the ids of the versions that fit the query, best first."""
+    if not view.visible.any():
+        return []
+    by_words = _word_scores(view, query)
+    cosines = _cosines(view, query.vectors, ASSUMED_COSINE * by_words)
+    named = np.zeros_like(view.visible)
+    named[list(view.slots_by_name.get(query.text.lower(), ()))] = True
+    slots = np.flatnonzero(view.visible & (named | ((by_words > 0) | (cosines >= MIN_COSINE)).any(axis=0)))
+    if not slots.size:
+        return []
+    trust = 1 - np.clip((view.failures[slots] - FAILURES_FORGIVEN) * FAILURE_COST, 0, MAX_FAILURE_COST)
+    scores = _fused(cosines[:, slots], by_words[:, slots]) * trust
+    scores -= LEVELLING * scores.max(axis=1, keepdims=True)
+    ids = view.version_ids[slots]
+    order = np.lexsort((ids, -(scores.max(axis=0) + WHOLE_QUERY_WEIGHT * scores[0]), ~named[slots]))
+    return [int(version_id) for version_id in ids[order[:limit]]]
+
+
+def least_needed(view: View, query: Query, version_ids: list[int]) -> int | None:
+    """Returns the match that the query would miss least, or None if each is the best for one of its sentences."""
+    by_words = _word_scores(view, query)
+    slots = [view.slots[version_id] for version_id in version_ids]
+    scores = _fused(_cosines(view, query.vectors, ASSUMED_COSINE * by_words), by_words)[:, slots]
+    need = (scores / scores.max(axis=1, keepdims=True).clip(SURE)).max(axis=0)
+    if need.min() >= NEEDED:
+        return None
+    return version_ids[int(need.argmin())]
+
+
+def _fused(cosines: Floats, by_words: Floats) -> Floats:
+    fused: Floats = (1 - WORD_WEIGHT) * cosines.clip(0) + WORD_WEIGHT * by_words
+    return fused
+
+
+def _word_scores(view: View, query: Query) -> Floats:
+    """BM25 for each part of the query, scaled to below 1. Only visible tools count in it."""
+    total = int(view.visible.sum())
+    damping = K1 * (1 - B + B * view.lengths / max(view.lengths[view.visible].sum() / max(total, 1), 1))
+    scores = np.zeros((len(query.parts), len(view.visible)), np.float32)
+    for word, version_ids in query.matches.items():
+        slots = np.array([view.slots[version_id] for version_id in version_ids if version_id in view.slots], np.intp)
+        slots, counts = np.unique(slots[view.visible[slots]], return_counts=True)
+        rarity = np.log(1 + (total - len(slots) + 0.5) / (len(slots) + 0.5))
+        for row, words in zip(scores, query.parts, strict=True):
+            if word in words:
+                row[slots] += rarity * counts / (counts + damping[slots])
+    scaled: Floats = scores / (scores.max(axis=1, keepdims=True) + WORD_DOUBT)
+    return scaled
+
+
+def _cosines(view: View, vectors: Floats | None, assumed: Floats) -> Floats:
+    if vectors is None or not view.vectors.size:
+        return assumed
+    # A matrix product would wake the BLAS threads, which then spin on every core.
+    cosines = np.einsum("sd,pd->ps", view.vectors, vectors)
+    for slot, vector in view.private_vectors.items():
+        cosines[:, slot] = vectors @ vector
+    return np.where(cosines == 0, assumed, cosines)
 
 
 class Ranker:

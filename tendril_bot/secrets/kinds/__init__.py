@@ -3,11 +3,9 @@
 from tendril_bot.secrets.errors import BadField
 from tendril_bot.secrets.kinds.aws import AwsKind
 from tendril_bot.secrets.kinds.base import SecretKind
-from tendril_bot.secrets.kinds.oauth_client import OAuthClientKind
-from tendril_bot.secrets.kinds.oauth_user import OAuthUserKind
+from tendril_bot.secrets.kinds.fixed import TokenKind, UrlKind
+from tendril_bot.secrets.kinds.oauth import OAuthClientKind, OAuthUserKind
 from tendril_bot.secrets.kinds.postgres import PostgresKind
-from tendril_bot.secrets.kinds.token import TokenKind
-from tendril_bot.secrets.kinds.url import UrlKind
 
 __all__ = ["KINDS", "SecretKind", "kind_named"]
 

@@ -9,8 +9,7 @@ from tendril_bot.secrets.errors import BadField
 from tendril_bot.secrets.fields import clean_value
 from tendril_bot.secrets.kinds.base import SecretKind, Use
 from tendril_bot.settings import Settings
-from tendril_bot.store.secret_tokens import NOBODY
-from tendril_bot.store.secrets import Options
+from tendril_bot.store.secrets import NOBODY, Options
 
 _FORMS = {
     "access_key_id": (r"[\w.+=-]+", "AKIAIOSFODNN7EXAMPLE"),
@@ -57,23 +56,23 @@ class AwsKind(SecretKind):
         return ""
 
     async def is_read(self, use: Use, request: Outgoing) -> bool:
-        from tendril_bot.secrets.aws import actions, services
+        from tendril_bot.secrets import aws
 
         # The first look at a service reads its model from disk.
-        scope = await asyncio.to_thread(services.scope_of, request.url, use.secret)
-        return actions.is_read(request, scope.service)
+        scope = await asyncio.to_thread(aws.scope_of, request.url, use.secret)
+        return aws.is_read(request, scope.service)
 
     async def sign(self, use: Use, request: Outgoing) -> Outgoing:
-        from tendril_bot.secrets.aws import roles, services, signing
+        from tendril_bot.secrets import aws
 
-        scope = await asyncio.to_thread(services.scope_of, request.url, use.secret)
-        keys = signing.Keys(use.secret.options.access_key_id, use.value)
+        scope = await asyncio.to_thread(aws.scope_of, request.url, use.secret)
+        keys = aws.Keys(use.secret.options.access_key_id, use.value)
         if use.secret.options.role_arn:
-            assume = partial(roles.assume, use.secret, use.value, use.settings)
+            assume = partial(aws.assume, use.secret, use.value, use.settings)
             token = await use.tokens.current(use.secret, NOBODY, lambda _old: assume())
             assert token is not None
-            keys = signing.Keys(token.key_id, token.key, token.value)
-        signed = signing.signed(request, keys, scope)
+            keys = aws.Keys(token.key_id, token.key, token.value)
+        signed = aws.signed(request, keys, scope)
         signature = signed.headers["Authorization"].rpartition("=")[2]
         use.hide(keys.id, keys.key, keys.session_token, signature)
         return signed

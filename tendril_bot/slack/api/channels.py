@@ -4,17 +4,24 @@ Slack is asked afresh while its rate limit has room. In a rush, an answer from t
 except for a `strict` question, which waits for Slack.
 """
 
+import asyncio
 import math
 import re
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
 
 import structlog
 
 from tendril_bot.domain import EVERYONE, Json, channel_audience, dm_audience
-from tendril_bot.slack.api.cache import Cache
 from tendril_bot.slack.api.client import SlackClient, SlackFailure, SlackRefused
+
+T = TypeVar("T")
+
+MAX_ENTRIES = 20_000
 
 log = structlog.get_logger()
 
@@ -25,6 +32,43 @@ PAGE_SIZE = 999
 ATTEMPTS = 3
 
 _REFERENCE = re.compile(r"<#([A-Z0-9]+)(?:\|[^<>]*)?>|#?([CGD](?=[A-Z]*[0-9])[A-Z0-9]{5,})")
+
+
+class Cache(Generic[T]):
+    def __init__(self) -> None:
+        self._entries: dict[str, tuple[float, T]] = {}
+        self._lookups: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def get(self, key: str, look_up: Callable[[], Awaitable[T]], max_age: float) -> T:
+        """Gives a value that is at most `max_age` seconds old. Those who ask together share one look-up."""
+        oldest = time.monotonic() - max_age
+        async with self._lookups.setdefault(key, asyncio.Lock()):
+            if key in self._entries and self._entries[key][0] >= oldest:
+                return self._entries[key][1]
+            asked_at = time.monotonic()
+            value = await look_up()
+            self.put(key, value, asked_at)
+            return value
+
+    def last_known(self, key: str) -> T | None:
+        return self._entries[key][1] if key in self._entries else None
+
+    def is_fresh(self, key: str, max_age: float) -> bool:
+        return key in self._entries and self._entries[key][0] >= time.monotonic() - max_age
+
+    def put(self, key: str, value: T, at: float | None = None) -> None:
+        """Keeps a value that was true at the time `at`, unless a later one is known."""
+        if at is None:
+            at = time.monotonic()
+        if key in self._entries and self._entries[key][0] > at:
+            return
+        self._entries.pop(key, None)
+        self._entries[key] = (at, value)
+        if len(self._entries) > MAX_ENTRIES:
+            del self._entries[next(iter(self._entries))]
+
+    def drop(self, key: str) -> None:
+        self._entries.pop(key, None)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """Whether Slack is configured, and whether it accepts the tokens. Each refusal names its remedy."""
 
+import json
+from dataclasses import asdict, dataclass, field
+
 import aiohttp
 from pydantic import SecretStr
 from slack_sdk.errors import SlackApiError
@@ -11,7 +14,6 @@ from tendril_bot.domain.text import clip
 from tendril_bot.secrets.cipher import Cipher
 from tendril_bot.settings import Settings
 from tendril_bot.slack.api.client import proxy_for
-from tendril_bot.slack.api.identity import Identity
 from tendril_bot.slack.api.manifest import OPTIONAL_SCOPES, bot_scopes
 from tendril_bot.store.store import open_store
 
@@ -21,6 +23,29 @@ _REMEDIES = {
     "SLACK_APP_TOKEN": "Generate an App-Level Token (xapp-…) with connections:write under the app's Basic Information.",
 }
 _REINSTALL = "Paste the output of `tendril manifest` into its App Manifest page, then reinstall it."
+
+
+@dataclass(frozen=True)
+class Identity:
+    token: str = field(repr=False)
+    team: str
+    enterprise: str | None
+    bot_user: str
+    bot_id: str | None
+    scopes: str | None
+    # When the token was last known to be good, so that a late notice about an older one is not taken for it.
+    installed_at: float
+
+    @classmethod
+    def decrypted(cls, stored: bytes, cipher: Cipher) -> "Identity":
+        return cls(**json.loads(cipher.decrypt(stored)))
+
+    def encrypted(self, cipher: Cipher) -> bytes:
+        return cipher.encrypt(json.dumps(asdict(self)))
+
+    def has_scope(self, scope: str) -> bool:
+        """Says whether the installation holds a scope. If Slack did not list them, it is assumed to."""
+        return self.scopes is None or scope in self.scopes.replace(" ", "").split(",")
 
 
 def refused_token(variable: str, code: str) -> Refusal:

@@ -10,8 +10,7 @@ import structlog
 
 from tendril_bot.domain import OPERATOR, Json, Person, Refusal
 from tendril_bot.settings import Settings
-from tendril_bot.slack.api.cache import Cache
-from tendril_bot.slack.api.channels import Channels
+from tendril_bot.slack.api.channels import Cache, Channels
 from tendril_bot.slack.api.client import OUTAGE_ATTEMPTS, SlackClient, SlackFailure, SlackRefused
 
 log = structlog.get_logger()
@@ -133,9 +132,6 @@ class Directory:
         """Keeps a user as an event describes them. Events can come out of order, so the next use asks Slack again."""
         self._profiles.drop(user["id"])
         self._profiles.put(user["id"], self._profile_of(user), at=-math.inf)
-
-    def note_channel(self, channel: str, channel_type: str | None) -> None:
-        self.channels.note(channel, channel_type)
 
     async def channel_name(self, channel: str) -> str:
         return await self.channels.public_name(channel)

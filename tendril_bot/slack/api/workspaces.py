@@ -7,13 +7,11 @@ import aiohttp
 
 from tendril_bot.domain import Json, Refusal
 from tendril_bot.services import Services
-from tendril_bot.slack.api.checks import refused_token
-from tendril_bot.slack.api.client import SlackClient, SlackDown, SlackRefused
+from tendril_bot.slack.api.checks import Identity, refused_token
+from tendril_bot.slack.api.client import Limiter, SlackClient, SlackDown, SlackRefused
 from tendril_bot.slack.api.directory import Directory
-from tendril_bot.slack.api.identity import Identity
-from tendril_bot.slack.api.limiter import Limiter
 from tendril_bot.slack.api.manifest import AGENT_SCOPE
-from tendril_bot.work import removals
+from tendril_bot.work import retention
 
 # Another replica may have stored a new token, or deleted one.
 IDENTITY_SECONDS = 30
@@ -80,7 +78,7 @@ class Workspaces:
         )
         for team in await self._store.removed():
             if self._is_configured(team):
-                await removals.note_installation(self._services, team)
+                await retention.note_installation(self._services, team)
 
     async def get(self, team: str, *, fresh: bool = False) -> Workspace | None:
         if self._configured and not (self._is_org_wide or self._settings.slack_client_id):
@@ -89,7 +87,7 @@ class Workspaces:
         workspace = self._open.get(team)
         if workspace and workspace.is_removed and not workspace.client.token_fault:
             # Slack takes the same token again.
-            await removals.note_installation(self._services, team)
+            await retention.note_installation(self._services, team)
             workspace.is_removed = False
         is_recent = not fresh and time.monotonic() - self._read_at.get(team, -math.inf) < IDENTITY_SECONDS
         if workspace and is_recent and not workspace.client.token_fault:
@@ -135,12 +133,12 @@ class Workspaces:
         ciphertext = identity.encrypted(self._services.cipher)
         async with self._services.store.transaction():
             await self._store.put(identity.team, ciphertext)
-            await removals.note_installation(self._services, identity.team)
+            await retention.note_installation(self._services, identity.team)
         self.close(identity.team)
 
     async def remove(self, workspace: Workspace, cause: str) -> None:
         """For when Slack says that the workspace's token is gone."""
-        await removals.note_removal(self._services, workspace.id, cause)
+        await retention.note_removal(self._services, workspace.id, cause)
         workspace.client.token_fault = cause
         workspace.is_removed = True
         if workspace.identity is not self._configured:

@@ -11,7 +11,7 @@ from tendril_bot.domain import Json
 from tendril_bot.domain.text import count
 from tendril_bot.slack.api.client import NoRoom, SlackFailure, SlackRefused, next_cursor
 from tendril_bot.slack.api.workspaces import Workspace
-from tendril_bot.slack.inbound.earlier import is_worth_reading
+from tendril_bot.slack.inbound.reading import is_worth_reading
 
 log = structlog.get_logger()
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 from tendril_bot.domain import Definition, Invoke, Json, Message, Refusal
 from tendril_bot.domain.text import count
@@ -13,17 +14,16 @@ from tendril_bot.running.context import RunContext
 from tendril_bot.services import Services
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
-from tendril_bot.slack.builtins.post_mentions import may_mention
 from tendril_bot.slack.builtins.post_target import Target, find_target
-from tendril_bot.slack.delivery.address import Address
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.delivery.outgoing import MAX_UPLOADS, OutgoingFiles
+from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.inbound.content import MENTION
 from tendril_bot.slack.views import blocks, markdown
 from tendril_bot.slack.views.answer import MAX_PARTS, answer_messages, posted_for
-from tendril_bot.store.deliveries import Delivery
+from tendril_bot.store.deliveries import Delivery, Payload, Post, Upload
 from tendril_bot.store.forms import SessionForm
-from tendril_bot.store.payloads import Payload, Post, Upload
+from tendril_bot.store.store import Store
 from tendril_bot.work.inbox import RETRY_KEY
 
 MAX_TEXT_CHARS = 30_000
@@ -49,6 +49,22 @@ POST = Definition(
         "additionalProperties": False,
     },
 )
+
+
+async def may_mention(store: Store, workspace: Workspace, request: Message, text: str) -> set[str]:
+    people = {request.user, *(request.origin.get("mention") or ())}
+    wanted = set(MENTION.findall(text))
+    if request.schedule_id is not None or wanted <= people:
+        return people
+    session = request.session
+    people.update(MENTION.findall(request.text))
+    people.update((await store.sessions.seen(session)).people)
+    if "event" in request.origin and not wanted <= people:
+        # Those who have spoken since the last turn are stored only when this one ends.
+        with suppress(SlackFailure):
+            async for message in workspace.client.replies(session.channel, session.thread):
+                people.add(message.get("user") or "")
+    return people
 
 
 def post_built_in(services: Services, workspaces: Workspaces, outbox: Outbox) -> BuiltIn:

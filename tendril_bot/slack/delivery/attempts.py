@@ -12,9 +12,7 @@ from tendril_bot.slack.api.workspaces import Workspaces
 from tendril_bot.slack.delivery.outgoing import OutgoingFiles
 from tendril_bot.slack.delivery.sender import Sender
 from tendril_bot.slack.delivery.tries import TokenRefused
-from tendril_bot.store.deliveries import Delivery
-from tendril_bot.store.payloads import Post, Upload
-from tendril_bot.store.posts import Fate
+from tendril_bot.store.deliveries import Delivery, Fate, Post, Upload
 
 log = structlog.get_logger()
 

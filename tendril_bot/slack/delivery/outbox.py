@@ -10,8 +10,7 @@ import structlog
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspaces
 from tendril_bot.slack.delivery.attempts import Attempts
-from tendril_bot.store.deliveries import Delivery
-from tendril_bot.store.payloads import Upload
+from tendril_bot.store.deliveries import Delivery, Upload
 
 log = structlog.get_logger()
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from tendril_bot.domain import Json, Refusal, Session
 from tendril_bot.sandbox import Folder
 from tendril_bot.settings import MB, Settings
-from tendril_bot.store.payloads import Upload
+from tendril_bot.store.deliveries import Upload
 
 # For one answer or post.
 MAX_UPLOADS = 10

@@ -7,8 +7,8 @@ from tendril_bot.slack.api.client import SlackDown, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.delivery.place import THREAD_GONE, PostingPlace
 from tendril_bot.slack.delivery.tries import FALLBACK_TRIES, TRIES, KeepsFailing, Tries
-from tendril_bot.slack.views import blocks, plainer
-from tendril_bot.store.payloads import Addressed, Post
+from tendril_bot.slack.views import blocks, mrkdwn
+from tendril_bot.store.deliveries import Addressed, Post
 
 # These refuse the place, so a plainer form would fare no better. Each may be followed by a more exact cause.
 CLOSED = (
@@ -52,7 +52,7 @@ class Poster:
 
     async def _respond(self, url: str) -> bool:
         """Gives False if the URL has lapsed or keeps failing. The person's DM is then used, which is as private."""
-        message = plainer.without_markdown(self._post.message)
+        message = mrkdwn.without_markdown(self._post.message)
         if self._tries.maybe_sent and await self._place.find(self._is_copy):
             return True
         try:
@@ -83,7 +83,7 @@ class Poster:
             return await self._send(place, message, what="a message", limit=TRIES)
         except SlackRefused as first:
             refusal = first
-        for form in plainer.forms_of(message)[1:]:
+        for form in mrkdwn.forms_of(message)[1:]:
             if refusal.code.startswith(CLOSED):
                 break
             try:
@@ -118,7 +118,7 @@ class Poster:
         place = place_for_notices(self._workspace, self._tries, post)
         marker = (blocks.marker_of(post.message["blocks"]) or str(post.at)).removeprefix(blocks.MARKER)
         try:
-            told = await place.post(plainer.notice(words, f"{marker}:refused"), what="a notice", limit=FALLBACK_TRIES)
+            told = await place.post(mrkdwn.notice(words, f"{marker}:refused"), what="a notice", limit=FALLBACK_TRIES)
         except KeepsFailing as failure:
             # Then the fault is not in the message, and it is kept until Slack takes posts again.
             raise SlackDown(failure.code) from None

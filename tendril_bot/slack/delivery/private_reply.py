@@ -5,10 +5,10 @@ import structlog
 from tendril_bot.domain import CONTROLS, Json, Session
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspace
-from tendril_bot.slack.delivery.address import Address
 from tendril_bot.slack.delivery.outbox import Outbox
-from tendril_bot.slack.views import blocks, plainer
-from tendril_bot.store.payloads import Post
+from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.views import blocks, mrkdwn
+from tendril_bot.store.deliveries import Post
 
 log = structlog.get_logger()
 
@@ -30,7 +30,7 @@ async def reply_privately(
     """Replies at once. If that fails, the outbox tries the URL again, and then the person's DM."""
     place = {"thread_ts": thread} if thread else {}
     try:
-        await workspace.client.respond(response_url, **plainer.without_markdown(message), **place)
+        await workspace.client.respond(response_url, **mrkdwn.without_markdown(message), **place)
     except SlackFailure as failure:
         log.warning("Slack did not take a private reply", reason=str(failure), user=user)
         address = Address(Session(workspace.id, CONTROLS, user), user, channel=user, response_url=response_url)

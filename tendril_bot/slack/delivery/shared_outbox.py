@@ -9,9 +9,8 @@ import structlog
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspaces
 from tendril_bot.slack.delivery.outbox import Outbox
-from tendril_bot.store.deliveries import Delivery
-from tendril_bot.store.lease import GivenUp, current_lease
-from tendril_bot.store.payloads import Upload
+from tendril_bot.store.database import GivenUp, current_lease
+from tendril_bot.store.deliveries import Delivery, Upload
 from tendril_bot.store.tickets import Queue, Tickets
 
 log = structlog.get_logger()

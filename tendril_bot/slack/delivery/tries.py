@@ -7,7 +7,7 @@ from typing import TypeVar
 import structlog
 
 from tendril_bot.slack.api.client import BAD_TOKEN, SlackClient, SlackDown, SlackRefused, back_off
-from tendril_bot.store.payloads import Payload
+from tendril_bot.store.deliveries import Payload
 
 log = structlog.get_logger()
 

@@ -1,16 +1,31 @@
 """What the model gets to see of a Slack message: its text, its files, and the thread before it."""
 
+import asyncio
 import time
-from dataclasses import replace
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
-from tendril_bot.domain import Caller, Json, Message, Refusal, Request, Seen, Session, dm_audience
-from tendril_bot.domain.text import count, head_and_tail
+import structlog
+
+from tendril_bot.domain import EVERYONE, Caller, Json, Message, Refusal, Request, Seen, Session, dm_audience
+from tendril_bot.domain.text import count, head_and_tail, one_line
 from tendril_bot.services import Services
+from tendril_bot.slack.api.channels import NAMES_SECONDS
+from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspace
-from tendril_bot.slack.inbound import authors, content
-from tendril_bot.slack.inbound.earlier import Earlier, read_earlier
+from tendril_bot.slack.inbound import content
 from tendril_bot.slack.inbound.shared_files import SharedFiles, shares_in
-from tendril_bot.slack.inbound.surroundings import surroundings
+from tendril_bot.slack.views.blocks import marker_of
+
+log = structlog.get_logger()
+
+THREAD_SECONDS = 5
+MAX_EARLIER_MESSAGES = 200
+
+MAX_PEOPLE = 20
+NAME_CHARS = 80
+OUTSIDERS = "People from another organisation read your answer. Say nothing that is internal."
 
 MAX_NAMES = 20
 DM_EXCHANGES = 3
@@ -19,6 +34,92 @@ NO_TEXT = "(They called you, and wrote nothing else.)"
 UNREAD = "This thread's earlier messages could not be read, because Slack did not give them in time."
 TOO_LONG = "This thread is longer than I read at once, so I left out some of its earlier text."
 QUOTE_TOO_LONG = "What you forwarded is longer than I read at once, so I left out its middle. Share it as a file."
+
+
+@dataclass(frozen=True)
+class Earlier:
+    # Oldest first.
+    messages: tuple[Json, ...] = ()
+    # Slack gave every message up to the request.
+    is_whole: bool = True
+    # If it did not, the last one that it gave.
+    read_until: str | None = None
+    # There were more than are kept, so the oldest replies were dropped.
+    is_cut: bool = False
+    # The person who wrote each message, by its `ts`. None stands for a bot.
+    people: dict[str, str | None] = field(default_factory=dict)
+
+
+async def read_earlier(workspace: Workspace, session: Session, seen: Seen, before: str) -> Earlier:
+    """Gives what Slack delivers in time. A distributed app gets only 15 messages a minute."""
+    root = []
+    replies: deque[Json] = deque(maxlen=MAX_EARLIER_MESSAGES)
+    is_cut = False
+    is_whole = True
+    read_until = None
+    deadline = time.monotonic() + THREAD_SECONDS
+    thread = workspace.client.replies(
+        session.channel, session.thread, oldest=seen.until, latest=before, deadline=deadline
+    )
+    try:
+        async with asyncio.timeout(THREAD_SECONDS):
+            async for message in thread:
+                if not (seen.until or "") < message["ts"] < before:
+                    continue
+                read_until = message["ts"]
+                if message["ts"] in seen.also or not is_worth_reading(workspace, message):
+                    continue
+                # Our own answers are in the history, unless the session has expired since.
+                if workspace.wrote(message) and seen.until:
+                    continue
+                if message["ts"] == session.thread:
+                    root.append(message)
+                else:
+                    is_cut = len(replies) == MAX_EARLIER_MESSAGES
+                    replies.append(message)
+    except (SlackFailure, TimeoutError) as failure:
+        log.warning("a thread was not read to its end", session=session.id, reason=str(failure) or "too slow")
+        is_whole = False
+    messages = (*root, *replies)
+    people = await content.people_behind(workspace, messages)
+    return Earlier(messages, is_whole=is_whole, read_until=read_until, is_cut=is_cut, people=people)
+
+
+def is_worth_reading(workspace: Workspace, message: Json) -> bool:
+    """False for Slack's notices, such as who joined, and for our own lists of steps."""
+    if workspace.wrote(message) and "status" in (marker_of(message.get("blocks") or []) or ""):
+        return False
+    return message.get("subtype") in content.SPOKEN_SUBTYPES
+
+
+async def surroundings(workspace: Workspace, caller: Caller, people: Iterable[str], channels: dict[str, str]) -> str:
+    """`people` may be mentioned, the most relevant first. `channels` has the name of each id in the message."""
+    lines = [f"Slack, in {await _place(workspace, caller)}."]
+    if caller.has_outsiders:
+        lines.append(OUTSIDERS)
+    users = list(dict.fromkeys([caller.person.id, *people]))[:MAX_PEOPLE]
+    names = await workspace.directory.names(users)
+    listed = ", ".join(f"{one_line(names[user], NAME_CHARS)} <@{user}>" for user in users)
+    lines.append(f"You can mention only: {listed}.")
+    if channels:
+        listed = ", ".join(f"#{one_line(name, NAME_CHARS)} is {channel}" for channel, name in channels.items())
+        lines.append(f"Channels named: {listed}.")
+    return "\n".join(lines)
+
+
+async def _place(workspace: Workspace, caller: Caller) -> str:
+    if caller.also_sees:
+        return "a reply that only the requester sees"
+    channel = await workspace.channels.get_or_assume(caller.session.channel, NAMES_SECONDS)
+    if channel.is_dm:
+        return "the requester's DM, which only they read"
+    if channel.is_group_dm:
+        return f"a group DM ({channel.id}), which only its members read"
+    name = (await workspace.channels.with_name(channel)).name
+    label = f"#{name} ({channel.id})" if name else channel.id
+    if caller.audience == EVERYONE:
+        return f"the public channel {label}, which the whole workspace can read"
+    return f"the private channel {label}, which only its members read"
 
 
 class Reader:
@@ -160,7 +261,7 @@ class Reader:
         elif user := earlier.people[message["ts"]]:
             speaker = await self._workspace.directory.name(user)
         else:
-            speaker = f"{authors.bot_name(message)} (a bot)"
+            speaker = f"{content.bot_name(message)} (a bot)"
         shared = [f"[shared {file.get('name', 'a file')}]" for file in message.get("files") or []]
         line = " ".join([f"{speaker}:", await self._text(message), *shared])
         return self._bounded(line, max(limit, 100), TOO_LONG)

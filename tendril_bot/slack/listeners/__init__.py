@@ -2,23 +2,16 @@
 
 from slack_bolt.async_app import AsyncApp
 
+from tendril_bot.slack.approvals import listeners as approvals
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.listeners import (
-    approvals,
-    commands,
-    home,
-    installation,
-    mcp,
-    messages,
-    runs,
-    schedules,
-    secrets,
-    tools,
-    triggers,
-    turns,
-)
+from tendril_bot.slack.home import listeners as home
+from tendril_bot.slack.listeners import commands, installation, messages
+from tendril_bot.slack.mcp import listeners as mcp
+from tendril_bot.slack.schedules import listeners as schedules
+from tendril_bot.slack.secrets import listeners as secrets
+from tendril_bot.slack.tools import listeners as tools
 
-_MODULES = (messages, turns, commands, tools, runs, schedules, triggers, approvals, secrets, mcp, home, installation)
+_MODULES = (messages, commands, tools, schedules, approvals, secrets, mcp, home, installation)
 
 
 def register_listeners(app: AsyncApp, bot: Bot) -> None:

@@ -12,16 +12,19 @@ from tendril_bot.domain import Call, Json, Message, Refusal
 from tendril_bot.domain.text import clip, count
 from tendril_bot.registry import check_args, parse_args
 from tendril_bot.slack.bot import Bot
+from tendril_bot.slack.home import views as home
+from tendril_bot.slack.home.tab import own_usage
 from tendril_bot.slack.inbound.content import MENTION, as_typed
-from tendril_bot.slack.listeners import mcp, secrets, tools
-from tendril_bot.slack.listeners.home_tab import own_usage
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_from_inbox
 from tendril_bot.slack.listeners.listings import show_listings
 from tendril_bot.slack.listings import admin, personal
-from tendril_bot.slack.views import blocks, home
+from tendril_bot.slack.mcp import listeners as mcp
+from tendril_bot.slack.schedules.views import schedule_list
+from tendril_bot.slack.secrets import listeners as secrets
+from tendril_bot.slack.tools import listeners as tools
+from tendril_bot.slack.views import blocks
 from tendril_bot.slack.views.forms import typed_json
 from tendril_bot.slack.views.markdown import escape
-from tendril_bot.slack.views.schedules import schedule_list
 from tendril_bot.work import retention
 
 MAX_LISTED = 40

@@ -1,4 +1,4 @@
-"""Which messages start a turn. One that does is stored before Slack gets its acknowledgement."""
+"""Which messages start a turn, and Stop and Retry. A message is stored before Slack gets its acknowledgement."""
 
 import asyncio
 import time
@@ -7,17 +7,24 @@ from weakref import WeakValueDictionary
 
 from slack_bolt.async_app import AsyncApp, AsyncBoltContext
 
-from tendril_bot.domain import Ask, Json, Message, Session
+from tendril_bot.domain import Ask, Json, Message, Refusal, Session
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.inbound import authors, content
-from tendril_bot.slack.listeners.triggers import watch_message
+from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.inbound import content
+from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_from_inbox
+from tendril_bot.slack.schedules.listeners import watch_message
+from tendril_bot.slack.views import blocks
+from tendril_bot.store.deliveries import SessionStatus
 
 _KEPT_FIELDS = ("ts", "text", "blocks", "attachments", "files", "channel_type")
 _GROUP_MENTIONS = ("<!here", "<!channel", "<!everyone", "<!subteam")
 
 
 def register(app: AsyncApp, bot: Bot) -> None:
+    app.action("stop")(handled_after_ack(bot, _stop))
+    app.action("retry")(handled_from_inbox(bot, "retry", _retry))
+    app.event("agent_session_stopped")(handled_after_ack(bot, _native_stop))
     # Whether a reply is for us depends on the messages before it, so a thread's events are judged in order.
     in_order: WeakValueDictionary[Session, asyncio.Lock] = WeakValueDictionary()
 
@@ -64,7 +71,7 @@ async def _on_edited(bot: Bot, workspace: Workspace, session: Session, edited: J
     else:
         # Only the inbox can tell, and it forgets.
         is_new = float(edited["ts"]) > time.time() - bot.services.settings.session_days * 86_400
-    if is_new and (user := await authors.person_behind(workspace, edited)):
+    if is_new and (user := await content.person_behind(workspace, edited)):
         at = float(event.get("event_ts") or event["ts"])
         await bot.services.store.threads.addressed_by(session, user, at)
         await bot.inbox.submit(_message(session, edited), at)
@@ -88,14 +95,14 @@ async def _is_for_us(bot: Bot, workspace: Workspace, session: Session, event: Js
     is_dm = session.channel.startswith("D")
     if is_dm or _mentions_us(workspace, event):
         # If Slack cannot say who wrote it, this raises, and Slack sends the event again.
-        user = await authors.person_behind(workspace, event)
+        user = await content.person_behind(workspace, event)
         if user and not is_dm:
             await threads.addressed_by(session, user, at)
         if user:
             return True
     if "thread_ts" not in event:
         return False
-    user = await authors.known_person_behind(workspace, event)
+    user = await content.known_person_behind(workspace, event)
     if user and not _mentions_others(event) and await threads.is_partner(session, user, at):
         return True
     await threads.overheard(session, user, at)
@@ -124,3 +131,28 @@ def _message(session: Session, event: Json) -> Message:
         "user_team": event.get("user_team") or event.get("team"),
     }
     return Message(session, _key(session, event), event["user"], origin=origin, work=Ask(event.get("text") or ""))
+
+
+async def _stop(click: Interaction) -> None:
+    await click.bot.inbox.request_stop(click.session, click.person, int(click.value))
+
+
+async def _retry(click: Interaction) -> None:
+    async with click.changing():
+        await click.bot.inbox.retry(click.workspace.id, int(click.value), click.person)
+
+
+async def _native_stop(interaction: Interaction) -> None:
+    event = interaction.body["event"]
+    user = interaction.person.id
+    session = Session(interaction.workspace.id, event["channel"], event["thread_ts"])
+    if await interaction.services.store.messages.running_in(session) is None:
+        # Slack leaves the status to us, even when there is nothing left to stop.
+        address = Address(session, user, session.channel, session.thread)
+        await interaction.bot.outbox.send([address.delivery_of(SessionStatus(status={"status": "active"}))])
+        return
+    try:
+        await interaction.bot.inbox.request_stop(session, interaction.person)
+    except Refusal as refusal:
+        place = {"channel": session.channel, "thread_ts": session.thread, "user": user}
+        await interaction.workspace.client.call("chat.postEphemeral", text=blocks.fallback(str(refusal)), **place)

@@ -1,6 +1,7 @@
 """The lists that people page through. A new one is a `PagedList`, and its name below."""
 
-from tendril_bot.slack.listings import admin, mcp, personal
+from tendril_bot.slack.listings import admin, personal
+from tendril_bot.slack.mcp import views as mcp
 
 # Home has these in this order, with the tools after the first.
 PERSONAL = (personal.DECISIONS, personal.SCHEDULES, personal.FACTS, personal.SECRETS, personal.PERMISSIONS)

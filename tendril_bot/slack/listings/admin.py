@@ -8,9 +8,8 @@ import structlog
 
 from tendril_bot.domain import EVERYONE, Usage
 from tendril_bot.slack.api.client import SlackFailure
-from tendril_bot.slack.listings.listing import PagedList, Viewer, Window
 from tendril_bot.slack.views import oversight
-from tendril_bot.slack.views.lists import Rows
+from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window
 from tendril_bot.store.usage import REPORT_DAYS
 
 log = structlog.get_logger()

@@ -1,13 +1,11 @@
 """The lists that everyone has."""
 
 from tendril_bot.memory.rules import managed_range
-from tendril_bot.slack.listings.listing import PagedList, Viewer, Window
-from tendril_bot.slack.views.approvals import decisions
-from tendril_bot.slack.views.facts import fact_row
-from tendril_bot.slack.views.lists import Rows
-from tendril_bot.slack.views.oversight import permission_row
-from tendril_bot.slack.views.schedules import schedule_list
-from tendril_bot.slack.views.secrets import secret_list
+from tendril_bot.slack.approvals.views import decisions
+from tendril_bot.slack.schedules.views import schedule_list
+from tendril_bot.slack.secrets.views import secret_list
+from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window
+from tendril_bot.slack.views.oversight import fact_row, permission_row
 
 
 async def _decisions(viewer: Viewer, window: Window) -> Rows:

@@ -9,11 +9,11 @@ from tendril_bot.domain import Done, Json, Message, Refusal
 from tendril_bot.domain.text import well_formed
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace
-from tendril_bot.slack.delivery.address import Address
 from tendril_bot.slack.delivery.outgoing import MAX_UPLOADS, OutgoingFiles
+from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.delivery.private_reply import MAX_PRIVATE_PARTS
 from tendril_bot.slack.reply.live_answer import LiveAnswer
-from tendril_bot.slack.views import blocks, markdown, plainer
+from tendril_bot.slack.views import blocks, markdown, mrkdwn
 from tendril_bot.slack.views.answer import (
     MAX_PARTS,
     answer_footer,
@@ -23,9 +23,8 @@ from tendril_bot.slack.views.answer import (
     notices_message,
     posted_for,
 )
-from tendril_bot.store.deliveries import Delivery
+from tendril_bot.store.deliveries import Delivery, Post, Upload
 from tendril_bot.store.forms import SessionForm
-from tendril_bot.store.payloads import Post, Upload
 
 WHOLE_ANSWER = "answer.md"
 DETAILS_WITHHELD = "People from another organisation read this channel, so the details are left out."
@@ -145,7 +144,7 @@ class TurnEnding:
         address = self._address
         if address.response_url is None or len(posts) <= MAX_PRIVATE_PARTS:
             return [address.delivery_of(post) for post in posts]
-        pointer = Post(message=plainer.notice("The answer is long, so it is in your DM with me."))
+        pointer = Post(message=mrkdwn.notice("The answer is long, so it is in your DM with me."))
         their_dm = replace(address, response_url=None)
         return [address.delivery_of(pointer), *(their_dm.delivery_of(post) for post in posts)]
 

@@ -10,11 +10,9 @@ import structlog
 from tendril_bot.domain import Message
 from tendril_bot.slack.api.client import NoRoom, SlackDown, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
-from tendril_bot.slack.delivery.address import Address
-from tendril_bot.slack.views.lines import read_lines
-from tendril_bot.slack.views.markdown import PART_BYTES, defuse, is_too_wide, room
-from tendril_bot.store.deliveries import Delivery
-from tendril_bot.store.payloads import Unstream
+from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.views.markdown import PART_BYTES, defuse, is_too_wide, read_lines, room
+from tendril_bot.store.deliveries import Delivery, Unstream
 
 log = structlog.get_logger()
 

@@ -7,17 +7,16 @@ from tendril_bot.domain import Act, Done, Event, Invoke, Message, Observe, Refus
 from tendril_bot.domain.text import one_line
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
+from tendril_bot.slack.approvals.cards import Cards
 from tendril_bot.slack.builtins.post import POST
-from tendril_bot.slack.delivery.address import Address
-from tendril_bot.slack.delivery.cards import Cards
 from tendril_bot.slack.delivery.outbox import Outbox
+from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.inbound.callers import turn_caller
 from tendril_bot.slack.inbound.reading import Reader
 from tendril_bot.slack.reply.ending import TurnEnding
 from tendril_bot.slack.reply.live_answer import LiveAnswer, unstream
 from tendril_bot.slack.reply.live_status import LiveStatus, last_edit
-from tendril_bot.store.deliveries import Delivery
-from tendril_bot.store.payloads import SessionStatus
+from tendril_bot.store.deliveries import Delivery, SessionStatus
 
 # How long a turn waits for the last one's answer to land, so that the thread reads in order.
 EARLIER_ANSWER_SECONDS = 5

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from tendril_bot.domain import EVERYONE, PROVIDED, Done, Json, Message
 from tendril_bot.domain.text import clip, receipt
+from tendril_bot.slack.secrets.views import secret_buttons
+from tendril_bot.slack.tools.views import share_button
 from tendril_bot.slack.views import blocks, mrkdwn
 from tendril_bot.slack.views.markdown import escape
-from tendril_bot.slack.views.secrets import secret_buttons
-from tendril_bot.slack.views.tools import share_button
 
 # With these, the longest part of an answer still fits in its message.
 NOTICE_CHARS = 2000

@@ -1,10 +1,13 @@
 """What every list shares: its first rows in Home or a message, and the whole of it in a modal, a page at a time."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import TypeVar
 
-from tendril_bot.domain import Json
+from tendril_bot.domain import Caller, Json, Refusal
+from tendril_bot.services import Services
+from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.views import blocks
 
 MAX_ROWS = 20
@@ -13,6 +16,8 @@ MAX_ALL_ROWS = 95
 VIEW_BLOCKS = 100
 # Slack takes 250 kB, of which the ids that it adds take a few.
 VIEW_BYTES = 240_000
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -114,3 +119,40 @@ def _page_controls(rows: Rows, place: ListPlace, shown: int) -> list[Json]:
     if rows.is_counted:
         position += f" of {rows.total:,}"
     return [blocks.context(position), blocks.actions(*moves)]
+
+
+@dataclass(frozen=True)
+class Viewer:
+    services: Services
+    workspace: Workspace
+    caller: Caller
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a list that is wanted."""
+
+    offset: int
+    limit: int
+    query: str = ""
+
+    def of(self, items: Sequence[T]) -> Sequence[T]:
+        return items[self.offset : self.offset + self.limit]
+
+
+@dataclass(frozen=True)
+class PagedList:
+    # Buttons in Slack hold it, so it is fixed.
+    name: str
+    # At most 24 characters, as a modal's title.
+    title: str
+    load: Callable[[Viewer, Window], Awaitable[Rows]]
+    # What to say if it has no rows. With nothing to say, Home leaves it out.
+    empty: str = ""
+    for_admins: bool = False
+
+    async def rows(self, viewer: Viewer, window: Window) -> Rows:
+        """Checks the right on every page, since a button outlasts the right that it was drawn for."""
+        if self.for_admins and not viewer.caller.person.is_admin:
+            raise Refusal("Only an admin can see this. Ask one.")
+        return await self.load(viewer, window)

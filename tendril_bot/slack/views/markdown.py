@@ -4,9 +4,15 @@ import itertools
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from tendril_bot.domain.text import well_formed
-from tendril_bot.slack.views.lines import MarkdownLine, cells, is_rule, read_lines
+
+Kind = Literal["text", "opening", "code", "closing", "header", "rule", "row"]
+
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_FENCE = re.compile(r"[ \t]{0,8}+(`{3,}+(?=[^`]*+$)|~{3,}+)")
+_CELL_BORDER = re.compile(r"(?<!\\)\|")
 
 # Slack documents 12,000 characters, but a streamed message has been seen to fail near 11,000 bytes.
 PART_BYTES = 9000
@@ -21,6 +27,60 @@ MAX_LABEL_CHARS = 60
 
 # No pattern spans white space, so text cut at white space defuses the same in pieces as whole.
 _LIVE = re.compile(r"<@(\w+)>|<(?=[@#]|!(?!DOCTYPE|doctype|--|\[CDATA))|(?<![\w/])@(?=(?:here|channel|everyone)\b)")
+
+
+@dataclass(frozen=True)
+class MarkdownLine:
+    kind: Kind
+    # With its line break, if it has one.
+    text: str
+    # The marks that opened the code block which it belongs to.
+    fence: str = ""
+
+    @property
+    def is_code(self) -> bool:
+        return bool(self.fence)
+
+    @property
+    def is_table(self) -> bool:
+        return self.kind in ("header", "rule", "row")
+
+
+def read_lines(markdown: str) -> Iterator[MarkdownLine]:
+    texts = (match[0] for match in _LINE.finditer(markdown))
+    line = MarkdownLine("text", "")
+    for text, following in itertools.pairwise(itertools.chain(texts, [""])):
+        line = _read_line(text, line, following)
+        yield line
+
+
+def cells(row: str) -> list[str]:
+    found = [cell.strip() for cell in _CELL_BORDER.split(row.strip().removeprefix("|"))]
+    if len(found) > 1 and not found[-1]:
+        found.pop()
+    return found
+
+
+def is_rule(text: str) -> bool:
+    """Says whether this is the line of dashes beneath a table's header."""
+    return "-" in text and "|" in text and not text.strip("|:- \t\r\n")
+
+
+def _read_line(text: str, previous: MarkdownLine, following: str) -> MarkdownLine:
+    marks = _FENCE.match(text)
+    if previous.kind in ("opening", "code"):
+        if marks and marks[1].startswith(previous.fence) and not text[marks.end() :].strip():
+            return MarkdownLine("closing", text, previous.fence)
+        return MarkdownLine("code", text, previous.fence)
+    if marks:
+        return MarkdownLine("opening", text, marks[1])
+    if previous.kind == "header":
+        return MarkdownLine("rule", text)
+    if "|" in text and previous.is_table:
+        return MarkdownLine("row", text)
+    if "|" in text and is_rule(following):
+        return MarkdownLine("header", text)
+    return MarkdownLine("text", text)
 
 
 def defuse(markdown: str, may_mention: Collection[str] = ()) -> str:

@@ -2,13 +2,14 @@
 
 from tendril_bot.domain import EVERYONE, PROVIDED, Json, Person, Usage, dm_audience
 from tendril_bot.domain.text import clip, count
-from tendril_bot.schedules.wording import describe
+from tendril_bot.schedules.timing import describe
+from tendril_bot.slack.home.views import usage_words
+from tendril_bot.slack.tools.views import when
 from tendril_bot.slack.views import blocks
-from tendril_bot.slack.views.home import usage_words
 from tendril_bot.slack.views.markdown import escape
-from tendril_bot.slack.views.tools import when
-from tendril_bot.store.admin_audit import AuditEntry
+from tendril_bot.store.audit import AuditEntry
 from tendril_bot.store.consents import Permission
+from tendril_bot.store.facts import Fact
 from tendril_bot.store.schedules import Schedule
 
 LIST_CHARS = 300
@@ -106,3 +107,20 @@ def _subject(entry: AuditEntry) -> str:
         return "something private"
     name = f"*{escape(clip(entry.subject, LIST_CHARS))}*"
     return f"{name} v{entry.version}" if entry.version else name
+
+
+def fact_row(person: Person, fact: Fact) -> Json:
+    about = f"Fact {fact.id} · {_audience(fact)} · said by {blocks.quiet_mention(fact.author)} · {when(fact.saved_at)}"
+    text = f"“{escape(fact.text)}”\n{about}"
+    if not person.manages(fact.author):
+        return blocks.section(text)
+    delete = blocks.button("Delete", "delete_fact", fact.id)
+    return blocks.section(text, blocks.confirmed(delete, "I will no longer remember this. It cannot be undone."))
+
+
+def _audience(fact: Fact) -> str:
+    if fact.audience == EVERYONE:
+        return "for the workspace"
+    if fact.audience == dm_audience(fact.author):
+        return "for you alone"
+    return f"for <#{escape(fact.channel)}>"

@@ -1,0 +1,285 @@
+"""`execute`: runs a tool as a step of the turn, checks a change, and words the result for the model."""
+
+import asyncio
+import json
+from dataclasses import replace
+
+from tendril_bot.agent.scope import Report, Scope, text_input
+from tendril_bot.domain import Json, Message, Refusal, Run, Tool
+from tendril_bot.domain.text import clip, compact, count, fenced, head_and_tail
+from tendril_bot.registry import check_args, parse_args
+from tendril_bot.registry.definition import parse_flag
+from tendril_bot.running.approvals import NeedsApproval
+from tendril_bot.running.context import AskPeople, CheckSkipped, RunContext
+from tendril_bot.secrets.vault import MissingSecrets
+
+# Less than the step of the earlier run showed.
+ARGS_CHARS = 200
+CHECK_ERROR_CHARS = 600
+
+ERROR_CHARS = 4000
+CHILDREN_SHOWN = 8
+# The key in a message's `origin` that says that the run which waits for approval was called as final.
+FINAL = "final"
+
+
+class Outputs:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._limit = scope.services.settings.result_chars
+        # The outputs that this turn has saved, with their paths.
+        self._kept: dict[str, str] = {}
+
+    async def keep(self, run: Run) -> str:
+        """Saves the run's full output in the thread's folder, and returns its path."""
+        if run.output not in self._kept:
+            try:
+                self._kept[run.output] = await asyncio.to_thread(self._write, run)
+            except Refusal as refusal:
+                raise Refusal(f"The full output could not be kept. {refusal}") from None
+        return self._kept[run.output]
+
+    async def for_model(self, run: Run) -> str:
+        if len(run.output) <= self._limit:
+            return run.output
+        try:
+            whereabouts = f"The full output is in this thread's folder: {await self.keep(run)}"
+        except Refusal as refusal:
+            whereabouts = str(refusal)
+        return f"{head_and_tail(run.output, self._limit)}\n[{whereabouts}]"
+
+    async def as_answer(self, run: Run) -> str:
+        """Returns the latest run's output as Markdown for people, and attaches the whole of a long one."""
+        shown = _as_markdown(run.output.strip(), self._limit)
+        if len(run.output) <= self._limit:
+            return shown
+        try:
+            path = await self.keep(run)
+        except Refusal as refusal:
+            return f"{shown}\n\n{refusal}"
+        self._scope.progress.runs[-1] = replace(run, files=(*run.files, path))
+        return shown
+
+    def _write(self, run: Run) -> str:
+        folder = self._scope.folder
+        schedule = self._scope.cause.schedule_id
+        if schedule is None:
+            return folder.write(f"{run.tool.name}-output.txt", run.output.encode())
+        # Each firing replaces the files of the one before, or a schedule would fill the folder.
+        name = f"schedule-{schedule}-output-{len(self._kept) + 1}.txt"
+        folder.discard([name])
+        return folder.write(name, run.output.encode())
+
+
+def _as_markdown(output: str, limit: int) -> str:
+    """Leaves a digest to be read as it is, and shows JSON as code."""
+    shown = head_and_tail(output, limit)
+    try:
+        is_json = isinstance(json.loads(output), dict | list)
+    except (ValueError, RecursionError):
+        return shown
+    return fenced(shown, "json") if is_json else shown
+
+
+async def check_change(scope: Scope, run: Run) -> Run:
+    """Checks the draft that has just worked, and returns its run with the version's new standing."""
+    services = scope.services
+    earlier = await services.registry.predecessor(run.tool)
+    if earlier is None or run.tool.disabled:
+        return run
+    examples = await services.registry.examples.for_check(scope.caller, earlier)
+    # The run itself has just tried its own arguments.
+    examples = [args for args in examples if args != run.args]
+    fault = await _first_fault(scope, earlier, run.tool, examples) if examples else ""
+    tool = await services.registry.conclude_check(scope.caller, run.tool, fault)
+    proposal = None
+    if tool.status == "proposed":
+        proposal = await services.approvals.propose(scope.caller, tool)
+    return replace(run, tool=tool, proposal=proposal)
+
+
+async def _first_fault(scope: Scope, earlier: Tool, tool: Tool, examples: list[Json]) -> str:
+    """Returns why the version must be held back, or an empty string."""
+    skipped = []
+    with scope.progress.step("run", f"Checking {tool.label} with arguments that worked before") as ending:
+        for args in examples:
+            try:
+                error = await _new_error(scope, earlier, tool, args)
+            except CheckSkipped as reason:
+                skipped.append(str(reason))
+                continue
+            if error:
+                ending.ok = False
+                ending.title = f"Held {tool.label} back"
+                ending.detail = _fault(scope, args, error)
+                return ending.detail
+        if len(skipped) == len(examples):
+            ending.title = f"Could not check {tool.label}"
+        else:
+            ending.title = f"Checked {tool.label} against {count(len(examples) - len(skipped), 'earlier run')}"
+        ending.detail = " ".join(dict.fromkeys(skipped))
+    return ""
+
+
+async def _new_error(scope: Scope, earlier: Tool, tool: Tool, args: Json) -> str:
+    """Returns the error that the change causes with these arguments, or an empty string."""
+    try:
+        check_args(tool.definition, args)
+    except Refusal as refusal:
+        return str(refusal)
+    error = await _error_of(scope, tool, args)
+    # The scratch folder is empty and a host may be down. If that is the cause, the earlier version fails too.
+    if error and await _error_of(scope, earlier, args):
+        raise CheckSkipped(
+            f"{earlier.label} fails in a check too: it needs a thread's files, or what it reads has changed."
+        )
+    return error
+
+
+async def _error_of(scope: Scope, tool: Tool, args: Json) -> str:
+    context = RunContext(scope.caller, AskPeople(scope.cause), is_check=True)
+    try:
+        run = await scope.services.runner.execute(tool, args, context)
+    except Refusal as refusal:
+        raise CheckSkipped(str(refusal)) from None
+    if run.ok:
+        return ""
+    return run.error or "It failed."
+
+
+def _fault(scope: Scope, args: Json, error: str) -> str:
+    # The arguments come from channels that people of another organisation do not read.
+    if scope.caller.has_outsiders:
+        return "It now fails with arguments that worked before."
+    shown = clip(compact(args), ARGS_CHARS)
+    return f"It now fails with {shown}, which worked before:\n{head_and_tail(error, CHECK_ERROR_CHARS)}"
+
+
+class Executing:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._progress = scope.progress
+        self._children = 0
+        self.outputs = Outputs(scope)
+
+    async def handle(self, given: Json) -> Report:
+        try:
+            name = text_input(given, "name").strip()
+            args = parse_args(given.get("args"))
+            is_final = bool(parse_flag("final", given.get("final")))
+            if not name or "code" in given:
+                raise Refusal("execute takes a stored tool's `name`, never code. Store code with registerCapability.")
+            tool = await self._scope.tool_named(name)
+        except Refusal:
+            with self._progress.step("run", f"Could not run {given.get('name') or 'a tool'}"):
+                raise
+        return await self.run_and_report(tool, args, is_final)
+
+    async def run_and_report(self, tool: Tool, args: Json, is_final: bool) -> Report:
+        if self._progress.is_waiting:
+            raise Refusal("Not run: an earlier run is waiting for approval. Call this again afterwards.")
+        # After an approval, only the model could make the other calls of its reply again.
+        run = await self.run(tool, args, is_final=is_final and self._scope.is_only_call)
+        if run is None:
+            return Report("Not run yet: it is waiting for approval. Once approved it runs, and you get the result.")
+        return await self.conclude(tool, run, is_final)
+
+    async def conclude(self, tool: Tool, run: Run, is_final: bool) -> Report:
+        """Returns the whole report of a run, with an answer if it was final and nothing needs explaining."""
+        report = await self.report(run)
+        if news := await self.news(tool, run):
+            return replace(report, text=f"{report.text}\n[{news}]")
+        if is_final and run.ok and (run.output.strip() or run.files):
+            return replace(report, answer=await self.outputs.as_answer(run))
+        return report
+
+    async def run(self, tool: Tool, args: Json, *, is_final: bool = False) -> Run | None:
+        """Runs a version, and checks it if it is a change. Returns None if the run waits for approval."""
+        run = await self._run_as_step(tool, args, _marked(self._scope.cause, is_final))
+        if run is None:
+            return None
+        # On the receipt at once, because the check may be stopped.
+        self._progress.runs.append(run)
+        if run.ok and run.tool.status == "draft" and not run.tool.is_one_off:
+            run = await check_change(self._scope, run)
+            self._progress.runs[-1] = run
+        if run.proposal:
+            self._progress.approvals.append(run.proposal)
+        return run
+
+    async def report(self, run: Run) -> Report:
+        if not run.ok and run.tool.kind == "built_in":
+            return Report(run.error, ok=False)
+        output = await self.outputs.for_model(run)
+        if not run.ok:
+            lines = [f"{run.tool.label} failed:", head_and_tail(run.error, ERROR_CHARS)]
+            if output.strip():
+                lines += ["It printed:", output]
+            return Report("\n".join(lines), ok=False)
+        lines = [output.rstrip() or "(no output)"]
+        if run.files:
+            lines.append(f"[Delivered with your answer: {clip(', '.join(run.files), 1000)}]")
+        if run.proposal:
+            lines.append("[This version is used in this thread. Others get it once the tool's owner accepts it.]")
+        return Report("\n".join(lines), files=run.files)
+
+    async def news(self, before: Tool, run: Run) -> str:
+        """Returns what the model must pass on about a change that this run proved. Mostly there is nothing."""
+        if before.status != "draft":
+            return ""
+        if run.tool.held:
+            return (
+                f"{run.tool.label} did not pass the check of a change, so it works only in this thread. Fix it, or"
+                f" tell the person that the owner may accept it as it is. {run.tool.held}"
+            )
+        if run.tool.is_current and run.tool.version > 1:
+            return await self._schedules_left_behind(run.tool)
+        return ""
+
+    async def _schedules_left_behind(self, tool: Tool) -> str:
+        schedules = await self._scope.services.schedules.pinning(self._scope.caller, tool)
+        if not schedules:
+            return ""
+        ids = clip(", ".join(str(schedule.id) for schedule in schedules), 300)
+        return f"These schedules still run an older version of {tool.name}: {ids}. Tell the person so."
+
+    async def _run_as_step(self, tool: Tool, args: Json, cause: Message) -> Run | None:
+        scope = self._scope
+        context = RunContext(scope.caller, AskPeople(cause), on_child=self._show_child, notify=self._progress.notify)
+        self._children = 0
+        with self._progress.step("run", f"Running {tool.label}", compact(args)) as ending:
+            ending.title = f"Did not run {tool.label}"
+            try:
+                run = await scope.services.runner.execute(tool, args, context)
+            except NeedsApproval as waiting:
+                self._progress.approvals.append(waiting.approval)
+                ending.title = f"Asked for approval to run {tool.label}"
+                return None
+            except MissingSecrets as missing:
+                self._progress.missing_secrets |= missing.wanted
+                raise
+            except asyncio.CancelledError:
+                ending.title = f"Stopped {tool.label}"
+                raise
+            ending.ok = run.ok
+            ending.title = f"Ran {tool.label}"
+            if self._children > CHILDREN_SHOWN:
+                ending.title += f", with {self._children} calls to other tools"
+            ending.detail = run.error
+            if run.ok:
+                ending.detail = run.output.strip() or "No output"
+        return run
+
+    def _show_child(self, child: Run) -> None:
+        """Shows the first few calls that a run's code makes. What passes between the tools is not shown."""
+        self._children += 1
+        if self._children <= CHILDREN_SHOWN:
+            self._progress.child_step(f"Called {child.tool.label}", ok=child.ok, seconds=child.seconds)
+
+
+def _marked(cause: Message, is_final: bool) -> Message:
+    """Returns the message to carry on with after an approval, which remembers whether this call was final."""
+    origin = {key: value for key, value in cause.origin.items() if key != FINAL}
+    if is_final:
+        origin[FINAL] = True
+    return replace(cause, origin=origin)

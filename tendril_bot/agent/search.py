@@ -1,0 +1,117 @@
+"""`searchCapabilities`: finds tools, lists them or reads one, in a bounded number of bytes."""
+
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from tendril_bot.agent.scope import Report, Scope, text_input
+from tendril_bot.domain import PROVIDED, Definition, Json
+from tendril_bot.domain.text import clip, compact, count
+
+LIST_BYTES = 4500
+# A match that was not asked for gets its schema only while the list is this short, unless it is the best.
+EXTRAS_BYTES = 1500
+CAPABILITY_BYTES = 400
+SUPPRESSION_BYTES = 200
+HOSTS_BYTES = 120
+LARGE = "Large: get it with searchCapabilities and this name."
+
+LISTED_CAPABILITY_CHARS = 160
+
+
+def match_list(
+    definitions: Sequence[Definition],
+    has_shown: Callable[[str], bool] | None = None,
+    *,
+    examples: Mapping[str, Json] | None = None,
+    extras: Collection[str] = (),
+) -> str:
+    """Returns a line for each match. The best get their schemas first, and those named in `extras` last."""
+    lines = [_line(definition, definition.parameters and LARGE) for definition in definitions]
+    is_minor = [index > 0 and definition.name in extras for index, definition in enumerate(definitions)]
+    for index in sorted(range(len(definitions)), key=is_minor.__getitem__):
+        definition = definitions[index]
+        # Without its closing brace, it is also found where an example followed.
+        if has_shown and has_shown(_line(definition, definition.parameters)[:-1]):
+            lines[index] = compact({"name": definition.name, "shown": "earlier in this thread"})
+            continue
+        whole = _line(definition, definition.parameters, (examples or {}).get(definition.name))
+        size = sum(map(_sent_size, lines)) - _sent_size(lines[index]) + _sent_size(whole)
+        if size <= (EXTRAS_BYTES if is_minor[index] else LIST_BYTES):
+            lines[index] = whole
+    return "\n".join(lines) or "No stored tool matches."
+
+
+def _line(definition: Definition, parameters: Json | str | None, example: Json | None = None) -> str:
+    shown = {
+        "name": definition.name,
+        "capability": _within(definition.capability, CAPABILITY_BYTES),
+        "not_for": _within("; ".join(definition.suppression), SUPPRESSION_BYTES),
+        "hosts": _hosts(definition),
+        "writes": definition.writes,
+        "parameters": parameters,
+        "example": example,
+    }
+    return compact({key: value for key, value in shown.items() if value})
+
+
+def _hosts(definition: Definition) -> str:
+    if definition.hosts is None:
+        return "any"
+    return _within(", ".join(definition.hosts), HOSTS_BYTES) or "none"
+
+
+def _within(text: str, size: int) -> str:
+    length = size
+    while _sent_size(compact(clip(text, length))) > size:
+        length = length * 4 // 5
+    return clip(text, length)
+
+
+def _sent_size(text: str) -> int:
+    """Returns the size on the wire, where JSON escapes make one character up to twelve bytes."""
+    return len(json.dumps(text))
+
+
+class Searching:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._registry = scope.services.registry
+
+    async def handle(self, given: Json) -> Report:
+        if name := text_input(given, "name").strip():
+            return await self._read(name)
+        if query := text_input(given, "query").strip():
+            return Report(await self.matches(query))
+        return await self._list()
+
+    async def matches(
+        self, query: str, has_shown: Callable[[str], bool] | None = None, readers: Sequence[str] = ()
+    ) -> str:
+        """Returns the matches for a query, and the tools named in `readers`, as the model reads them."""
+        scope = self._scope
+        with scope.progress.step("search", "Searching the registry") as ending:
+            tools = await self._registry.offered(scope.caller, query, readers)
+            examples = await self._registry.examples.for_matches(scope.caller, tools)
+            ending.title = "Searched the registry"
+            ending.detail = "Nothing fits"
+            if tools:
+                ending.detail = f"Closest: {', '.join(tool.name for tool in tools)}"
+        scope.services.sandbox.prepare(scope.folder.path, imports=any(tool.packages for tool in tools[:1]))
+        extras = {tool.name for tool in tools if tool.audience == PROVIDED and tool.name not in readers}
+        return match_list([tool.definition for tool in tools], has_shown, examples=examples, extras=extras)
+
+    async def _list(self) -> Report:
+        with self._scope.progress.step("search", "Listing the tools") as ending:
+            tools, total = await self._registry.page(self._scope.caller, with_provided=True)
+            ending.title = f"Listed {count(len(tools), 'tool')}"
+        lines = [f"{tool.name}: {clip(tool.definition.capability, LISTED_CAPABILITY_CHARS)}" for tool in tools]
+        if total > len(tools):
+            lines.append(f"… and {total - len(tools)} more. Search with a query.")
+        return Report("\n".join(lines))
+
+    async def _read(self, name: str) -> Report:
+        with self._scope.progress.step("read", f"Reading {name}") as ending:
+            tool = await self._scope.tool_named(name)
+            source = await self._registry.source(tool)
+            ending.title = f"Read {tool.label}"
+        return Report(f"{tool.label}\n{compact(tool.definition.as_json())}\n\n{source}")

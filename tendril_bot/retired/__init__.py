@@ -1,1 +1,0 @@
-"""Released names that Tendril itself no longer uses. `moved.py` leads their old places here."""

@@ -1,1 +1,0 @@
-"""What the `aws` kind of secret needs to know about AWS."""

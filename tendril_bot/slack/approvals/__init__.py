@@ -1,0 +1,1 @@
+"""Approval cards in Slack: what people see, and what their clicks do."""

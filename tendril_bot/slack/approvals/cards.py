@@ -1,0 +1,123 @@
+"""Where an approval's card goes, and what becomes of its copies once it is settled."""
+
+from dataclasses import replace
+
+from tendril_bot.domain import OPERATOR, Approval, Json
+from tendril_bot.running.approvals import deciders_of
+from tendril_bot.running.question import gather_evidence
+from tendril_bot.services import Services
+from tendril_bot.slack.api.workspaces import Workspace
+from tendril_bot.slack.approvals import views
+from tendril_bot.slack.delivery.outbox import Outbox
+from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.views import blocks
+from tendril_bot.store.deliveries import Delivery, Post, SessionStatus, SettleCard
+
+REPLACED = "Replaced by a newer request"
+# The turn that asks has just looked its channel up.
+CHANNEL_AGE_SECONDS = 60
+
+
+class Cards:
+    def __init__(self, services: Services, outbox: Outbox) -> None:
+        self._services = services
+        self._outbox = outbox
+
+    async def card(self, workspace: Workspace, approval: Approval, here: Address | None = None) -> Json:
+        """Builds the card for a DM or a modal, or with `here` for the place where it was asked."""
+        directory = workspace.directory
+        link = ""
+        if here is None:
+            link = await _link(workspace, approval)
+        evidence = await gather_evidence(approval, self._services.registry, self._services.store)
+        names = [await directory.name(user) for user in deciders_of(approval)]
+        return views.card(
+            approval,
+            evidence,
+            requester=await directory.name(approval.requester),
+            deciders=views.decider_names(approval, names),
+            link=link,
+            with_code=here is None or not await _has_outsiders(workspace, here),
+        )
+
+    async def deliveries(self, workspace: Workspace, approval: Approval, here: Address | None) -> list[Delivery]:
+        """One copy where it was asked, and one in the DM of whoever decides, who may never see that thread."""
+        approval, deciders = await self._to_be_asked(workspace, approval)
+        deliveries = []
+        if here:
+            card = await self.card(workspace, approval, here)
+            deliveries.append(here.delivery_of(Post(message=card), approval_id=approval.id))
+        if deciders:
+            card = await self.card(workspace, approval)
+            for user in deciders:
+                dm = Address(approval.session, user, user)
+                deliveries.append(dm.delivery_of(Post(message=card), lane=f":{user}", approval_id=approval.id))
+        for older in approval.replaces:
+            deliveries += await self._edits(older, REPLACED)
+        return deliveries
+
+    async def settle(self, approval: Approval, verdict: str, news: str = "") -> None:
+        """Takes the buttons off every copy. `news` is for the requester, who is not notified of an edit."""
+        deliveries = await self._edits(approval, verdict)
+        if news:
+            text = blocks.fallback(news)
+            message = {"text": text, "blocks": [blocks.marked(blocks.section(text))]}
+            deliveries.append(_address_for_news(approval, deliveries).delivery_of(Post(message=message)))
+        await self._outbox.send(deliveries)
+
+    async def close(self, approval: Approval, verdict: str, news: str = "") -> None:
+        """Settles a request to run that nothing follows, so the agent view must stop showing it as waiting."""
+        if approval.then and (address := Address.of(approval.then)).thread:
+            await self._outbox.send([address.delivery_of(SessionStatus(status={"status": "active"}))])
+        await self.settle(approval, verdict, news)
+
+    async def expire(self, approval: Approval) -> None:
+        news = ""
+        if approval.then and approval.then.call:
+            news = f"The request to run {approval.then.call.name} expired with no decision, so it did not run."
+        await self.close(approval, "Expired with no decision", news)
+
+    async def _edits(self, approval: Approval, verdict: str) -> list[Delivery]:
+        edits = []
+        for copy in await self._services.store.deliveries.card_copies(approval.id):
+            # The copy's own place is kept, so that news can follow it there.
+            edit = SettleCard(
+                card_id=copy.id, verdict=verdict, channel=copy.payload.channel, thread=copy.payload.thread
+            )
+            edits.append(replace(copy, payload=edit, approval_id=None))
+        return edits
+
+    async def _to_be_asked(self, workspace: Workspace, approval: Approval) -> tuple[Approval, list[str]]:
+        """Gives those who get a copy in their DM. If none of its deciders is there any more, they are the admins."""
+        deciders = [user for user in deciders_of(approval) if user != approval.requester]
+        if not deciders:
+            return approval, []
+        directory = workspace.directory
+        active = [user for user in deciders if user != OPERATOR.id and await directory.is_active(user)]
+        if active:
+            return approval, active
+        if approval.decider != OPERATOR.id:
+            approval = await self._services.approvals.hand_to_admins(approval)
+        return approval, [user for user in await directory.admins() if user != approval.requester]
+
+
+async def _has_outsiders(workspace: Workspace, address: Address) -> bool:
+    if address.channel == address.user:
+        return False
+    return (await workspace.channels.get_or_assume(address.channel, CHANNEL_AGE_SECONDS)).has_outsiders
+
+
+async def _link(workspace: Workspace, approval: Approval) -> str:
+    """A command, the terminal and a post at top level have no thread to link to."""
+    session = approval.session
+    if not session.thread.replace(".", "").isdigit():
+        return ""
+    return await workspace.channels.permalink(session.channel, session.thread)
+
+
+def _address_for_news(approval: Approval, edits: list[Delivery]) -> Address:
+    """News goes to the thread that has the card, or else to the requester's DM."""
+    for edit in edits:
+        if edit.payload.thread:
+            return Address(approval.session, approval.requester, edit.payload.channel, edit.payload.thread)
+    return Address(approval.session, approval.requester, approval.requester)

@@ -1,0 +1,137 @@
+"""Approval cards: what is asked, of whom, and with exactly what code or arguments."""
+
+import hashlib
+from collections.abc import Sequence
+
+from tendril_bot.domain import OPERATOR, Approval, Json, Tool
+from tendril_bot.domain.text import clip
+from tendril_bot.running import question
+from tendril_bot.running.question import Evidence
+from tendril_bot.slack.tools.views import permissions
+from tendril_bot.slack.views import blocks
+from tendril_bot.slack.views.markdown import escape
+
+# With these, a card stays within `blocks.MESSAGE_CHARS`. Arguments are never cut, and code gets what they leave.
+LISTING_CHARS = 6000
+MIN_CODE_CHARS = 300
+FAMILY_CHARS = 800
+MAX_LISTINGS = 4
+MAX_CODE_BUTTONS = 15
+MAX_DECISIONS = 5
+# The block that is true only while the card waits.
+WAITING_BLOCK = "waiting"
+CODE_NOT_SHOWN = "Not all of the code is shown here. The buttons open it."
+
+
+def accept_value(approval: Approval, diff: str) -> str:
+    """Binds Accept to the diff that was shown, which is out of date once the tool has another current version."""
+    return f"{approval.id}:{hashlib.sha256(diff.encode()).hexdigest()[:16]}"
+
+
+def card(
+    approval: Approval, evidence: Evidence, *, requester: str, deciders: str, link: str = "", with_code: bool = True
+) -> Json:
+    """Builds a card. `requester` and `deciders` are plain text, and `link` leads to the thread that asked.
+
+    Without code, for readers from another organisation, it shows only what is to be done.
+    """
+    tool = evidence.tool
+    title = question.title(approval, tool)
+    about = escape(" ".join(question.sentences(approval, evidence, requester)))
+    waiting = f"Waiting for approval by {escape(deciders)}."
+    arguments = question.arguments(approval)
+
+    body = [blocks.marked(blocks.section(f"*{title}*\n{about}"))]
+    if tool.kind != "built_in":
+        body.append(blocks.context(permissions(tool.definition)))
+    if evidence.family:
+        runs = "\n".join(f"Runs {member.label}. {permissions(member.definition)}" for member in evidence.family)
+        body.append(blocks.context(clip(runs, FAMILY_CHARS)))
+    body += blocks.code(arguments, LISTING_CHARS // blocks.TEXT_CHARS)
+    if with_code:
+        body += _listings(evidence, room=LISTING_CHARS - len(arguments))
+    elif evidence.listings:
+        body.append(blocks.context(CODE_NOT_SHOWN))
+    if link:
+        body.append(blocks.context(f"<{link}|Open the thread>"))
+    body.append(blocks.context(waiting) | {"block_id": WAITING_BLOCK})
+    body.append(blocks.actions(*_decision_buttons(approval, evidence), *_code_buttons(approval, evidence)))
+    return {"text": blocks.fallback(title), "blocks": body}
+
+
+def decider_names(approval: Approval, names: Sequence[str]) -> str:
+    """Says who may decide, given the names of those to whom the card is put."""
+    if approval.is_with_admins or (approval.decider == OPERATOR.id and approval.decider != approval.requester):
+        return "an admin (here, or in my Home tab)"
+    if approval.kind == "change" or (approval.needs and approval.needs[0].kind == "grant"):
+        return f"{names[0]} or an admin"
+    return clip(" or ".join(names), 300)
+
+
+def settled_card(card: list[Json], verdict: str) -> Json:
+    kept = [block for block in card if block["type"] != "actions" and block.get("block_id") != WAITING_BLOCK]
+    return {"text": blocks.fallback(verdict), "blocks": [*kept, blocks.context(f"*{escape(verdict)}*")]}
+
+
+def decisions(waiting: Sequence[tuple[Approval, Tool]]) -> list[Json]:
+    """Lists, for the Home tab, the cards that wait for this person."""
+    if not waiting:
+        return []
+    wishes = {
+        "secret": "wants {} to use a secret",
+        "write": "has a run of {} to confirm",
+        "change": "proposes {}",
+        "host": "wants {} to reach a new host",
+    }
+    rows = [blocks.header(f"Waiting for you ({len(waiting)})")]
+    for approval, tool in waiting[:MAX_DECISIONS]:
+        wish = wishes[approval.kind].format(f"*{tool.label}*")
+        review = blocks.button("Review", "review", approval.id)
+        rows.append(blocks.section(f"{blocks.quiet_mention(approval.requester)} {wish}.", review))
+    return rows
+
+
+def _listings(evidence: Evidence, room: int) -> list[Json]:
+    listings = evidence.listings[:MAX_LISTINGS]
+    if not listings:
+        return []
+    if room // len(listings) < MIN_CODE_CHARS:
+        return [blocks.context(CODE_NOT_SHOWN)]
+    share = room // len(listings)
+    shown = []
+    for listing in listings:
+        if listing.is_diff:
+            shown.append(blocks.context(f"What has changed in {listing.tool.label}:"))
+        elif listing.tool != evidence.tool:
+            shown.append(blocks.context(f"The code of {listing.tool.label}:"))
+        shown += blocks.code(listing.text[:share], LISTING_CHARS // blocks.TEXT_CHARS)
+        if len(listing.text) > share:
+            shown.append(blocks.context(f"… and {len(listing.text) - share:,} more characters."))
+    if len(evidence.listings) > MAX_LISTINGS:
+        shown.append(blocks.context(CODE_NOT_SHOWN))
+    return shown
+
+
+def _decision_buttons(approval: Approval, evidence: Evidence) -> list[Json]:
+    if approval.kind == "change":
+        diff = "".join(listing.text for listing in evidence.listings)
+        return [
+            blocks.button("Accept", "approve", accept_value(approval, diff), "primary"),
+            blocks.button("Decline", "deny", approval.id),
+        ]
+    buttons = [blocks.button("Approve", "approve", approval.id, "primary")]
+    if approval.always is not None:
+        buttons.append(blocks.button("Always allow", "always_allow", approval.id))
+    return [*buttons, blocks.button("Deny", "deny", approval.id, "danger")]
+
+
+def _code_buttons(approval: Approval, evidence: Evidence) -> list[Json]:
+    buttons = []
+    if evidence.tool.kind == "script":
+        buttons.append(blocks.button("View code", "review_code", approval.id))
+    # Those that want a secret come first, lest they be left out.
+    listed = [listing.tool for listing in evidence.listings]
+    scripts = sorted((tool for tool in evidence.family if tool.kind == "script"), key=lambda tool: tool not in listed)
+    for number, tool in enumerate(scripts[:MAX_CODE_BUTTONS]):
+        buttons.append(blocks.button(f"View {tool.label}", f"review_code_{number}", f"{approval.id}:{tool.version_id}"))
+    return buttons

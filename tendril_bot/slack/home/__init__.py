@@ -1,0 +1,1 @@
+"""App Home: what people see, and what their clicks do."""

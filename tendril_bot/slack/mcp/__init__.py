@@ -1,0 +1,1 @@
+"""MCP servers in Slack: what people see, and what their clicks do."""

@@ -1,0 +1,1 @@
+"""Secrets in Slack: what people see, and what their clicks do."""

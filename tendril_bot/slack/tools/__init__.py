@@ -1,0 +1,1 @@
+"""Stored tools in Slack: what people see, and what their clicks do."""

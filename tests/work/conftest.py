@@ -1,0 +1,3 @@
+from tests.slack.conftest import bot, model, site, slack, world
+
+__all__ = ["bot", "model", "site", "slack", "world"]
