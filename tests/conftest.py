@@ -1,16 +1,25 @@
+import gc
 import os
+from functools import cache
 
+import botocore.session
 import pytest
 from hypothesis import settings as hypothesis_settings
 
 from tendril_bot.settings import Settings
 from tendril_bot.store.store import open_store
+from tests import forks
 
 ON_BOTH_DATABASES = ("tests.formats", "tests.registry", "tests.store", "tests.slack.test_story")
 
 pytest.register_assert_rewrite("tests.chaos")
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
+# Each bot would otherwise read and parse AWS's descriptions of its services again.
+botocore.session.create_loader = cache(botocore.session.create_loader)
+forks.enable()
+# A full collection scans every library that any test has imported.
+gc.set_threshold(20_000, 20, 20)
 
 
 @pytest.fixture(autouse=True)

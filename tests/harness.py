@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import os
-import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from aiohttp import web
 
 from tendril_bot.settings import Settings, variable_name
 from tendril_bot.slack.api.manifest import bot_scopes
+from tests import forks
 from tests.standins import Bedrock, Slack, call
 
 DUMMY_AWS = {
@@ -134,9 +134,7 @@ class World:
         return self
 
     async def command(self, *words, **streams):
-        return await asyncio.create_subprocess_exec(
-            sys.executable, "-m", "tendril_bot", *words, env=self.environment, cwd=self.folder, stdin=-3, **streams
-        )
+        return await forks.start(forks.TENDRIL, words, env=self.environment, cwd=self.folder, stdin=-3, **streams)
 
     async def cli(self, *words):
         process = await self.command(*words, stdout=-1, stderr=-1)

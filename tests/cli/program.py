@@ -1,17 +1,16 @@
 """The real program in a process of its own: through pipes, or at a terminal."""
 
 import asyncio
-import fcntl
 import json
 import os
 import pty
 import re
-import sys
 import termios
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests import forks
 from tests.closed_port import CLOSED_URL
 
 ROOT = Path(__file__).parents[2]
@@ -42,7 +41,7 @@ class Program:
     def __init__(self, folder):
         self.folder = folder
         self.data = folder / "data"
-        self.command = [sys.executable, "-m", "tendril_bot"]
+        self.command = forks.TENDRIL
         # A test that names no stand-in still stays on this machine.
         self.env = os.environ | {
             "PYTHONPATH": str(ROOT),
@@ -56,8 +55,8 @@ class Program:
     @asynccontextmanager
     async def started(self, *args, env=None, **streams):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
-        process = await asyncio.create_subprocess_exec(
-            *self.command, *args, cwd=self.folder, env=self.env | (env or {}), start_new_session=True, **pipes | streams
+        process = await forks.start(
+            self.command, args, cwd=self.folder, env=self.env | (env or {}), session=True, **pipes | streams
         )
         try:
             yield process
@@ -101,9 +100,7 @@ class Program:
         loop = asyncio.get_running_loop()
         try:
             # Only a controlling terminal turns Ctrl-C into a signal.
-            async with self.started(
-                *args, env=env, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0), **streams
-            ) as process:
+            async with self.started(*args, env=env, terminal=True, **streams) as process:
                 screen = Screen(ours, process)
                 loop.add_reader(ours, screen.read)
                 yield screen
