@@ -15,6 +15,7 @@ from tendril_bot.agent.turn import Turn
 from tendril_bot.domain import (
     OPERATOR,
     Act,
+    Ask,
     Attachment,
     Caller,
     Done,
@@ -64,7 +65,7 @@ async def attempts(settings: Settings, tasks: Sequence[str], seed: int) -> Async
 
 async def _ask(services: Services, mind: Mind, session: Session, question: Question) -> Attempt:
     events: list[Event] = []
-    message = Message(session, session.thread, OPERATOR.id, question.text)
+    message = Message(session, session.thread, OPERATOR.id, Ask(question.text))
     folder = Folder(services.settings.session_dir(session), services.settings)
     attachments = tuple(Attachment(folder.write(name, data), len(data)) for name, data in question.files.items())
     request = Request(Caller(session, OPERATOR), question.text, attachments=attachments)

@@ -19,8 +19,6 @@ CHECK_ERROR_CHARS = 600
 
 ERROR_CHARS = 4000
 CHILDREN_SHOWN = 8
-# The key in a message's `origin` that says that the run which waits for approval was called as final.
-FINAL = "final"
 
 
 class Outputs:
@@ -195,7 +193,7 @@ class Executing:
 
     async def run(self, tool: Tool, args: Json, *, is_final: bool = False) -> Run | None:
         """Runs a version, and checks it if it is a change. Returns None if the run waits for approval."""
-        run = await self._run_as_step(tool, args, _marked(self._scope.cause, is_final))
+        run = await self._run_as_step(tool, args, replace(self._scope.cause, is_final=is_final))
         if run is None:
             return None
         # On the receipt at once, because the check may be stopped.
@@ -275,11 +273,3 @@ class Executing:
         self._children += 1
         if self._children <= CHILDREN_SHOWN:
             self._progress.child_step(f"Called {child.tool.label}", ok=child.ok, seconds=child.seconds)
-
-
-def _marked(cause: Message, is_final: bool) -> Message:
-    """Returns the message to carry on with after an approval, which remembers whether this call was final."""
-    origin = {key: value for key, value in cause.origin.items() if key != FINAL}
-    if is_final:
-        origin[FINAL] = True
-    return replace(cause, origin=origin)

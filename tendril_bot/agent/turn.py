@@ -8,7 +8,6 @@ from typing import cast
 from strands.types.content import ContentBlock
 
 from tendril_bot.agent import briefing
-from tendril_bot.agent.execute import FINAL
 from tendril_bot.agent.media import media, picture_blocks
 from tendril_bot.agent.model_loop import WAITING, Mind, ModelLoop
 from tendril_bot.agent.scope import Progress, learn
@@ -95,7 +94,7 @@ class Turn:
 
     async def _run_approved(self, call: Call) -> Report | None:
         """Returns what the model is told of the run, or None if it waits for another approval."""
-        is_final = FINAL in self._message.origin
+        is_final = self._message.is_final
         try:
             tool = await self._services.registry.version(self._caller, call.version_id)
             run = await self._toolbox.run(tool, call.args, is_final=is_final)

@@ -1,8 +1,20 @@
 """What is asked for, as it is stored and as the agent reads it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from tendril_bot.domain.people import Caller, Session
+from tendril_bot.domain.sources import (
+    Firing,
+    FirstSource,
+    FromApproval,
+    FromButton,
+    FromPerson,
+    FromRepair,
+    FromReplay,
+    FromRetry,
+    Source,
+)
 from tendril_bot.domain.tools import Json
 
 
@@ -17,6 +29,8 @@ class Call:
     approval_id: int | None = None
     # What the model is told of an approved run that has happened, so that Retry does not repeat it.
     report: str | None = None
+    # The versions that its code calls, by name. A name that is not here means the current version.
+    pins: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,7 @@ class Ask:
     """Give the model a turn."""
 
     text: str
+    kind: Literal["ask"] = "ask"
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,7 @@ class Invoke:
     """Run a tool, with no model."""
 
     call: Call
+    kind: Literal["invoke"] = "invoke"
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,7 @@ class Resume:
 
     text: str
     call: Call
+    kind: Literal["resume"] = "resume"
 
 
 @dataclass(frozen=True)
@@ -47,6 +64,7 @@ class Operate:
 
     handler: str
     body: Json
+    kind: Literal["operate"] = "operate"
 
 
 Work = Ask | Invoke | Resume | Operate
@@ -55,7 +73,28 @@ Work = Ask | Invoke | Resume | Operate
 CONTROLS = "controls"
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
+class Posting:
+    """How a message's answer is posted, where that is not simply in its session's thread."""
+
+    # Another thread of the session's channel.
+    thread: str | None = None
+    # A slash command is answered privately, through this.
+    response_url: str | None = None
+    # The asker's own workspace, which a streamed answer must name.
+    user_team: str | None = None
+    # It also shows in the channel.
+    broadcast: bool = False
+    # The channel or the person that gets it in place of the thread, and how a sentence names them.
+    to: str = ""
+    to_name: str = ""
+    # Whom it may ping, besides the asker.
+    mention: tuple[str, ...] = ()
+    # Its schedule ends after the first post.
+    once: bool = False
+
+
+@dataclass(frozen=True)
 class Message:
     """One piece of work, with who asked for it and where."""
 
@@ -64,37 +103,37 @@ class Message:
     key: str
     user: str
     work: Work
-    schedule_id: int | None
-    # What the transport needs in order to read the message and to answer it.
-    origin: Json
+    source: Source = field(default_factory=FromPerson)
+    posting: Posting = Posting()
+    # The key of the message that began this work. Retry, Approve, a restart and a replay keep it.
+    root: str = ""
+    # The run that waits for approval was called as final, so its output is the answer.
+    is_final: bool = False
     # Its row in the inbox; 0 until it is stored.
-    id: int
+    id: int = 0
 
-    def __init__(
-        self,
-        session: Session,
-        key: str,
-        user: str,
-        text: str | None = None,
-        call: Call | None = None,
-        asks_model: bool | None = None,
-        schedule_id: int | None = None,
-        origin: Json | None = None,
-        id: int = 0,
-        *,
-        work: Work | None = None,
-    ) -> None:
-        """`text`, `call` and `asks_model` are the released way to give `work`, or to change a part of it."""
-        vars(self).update(session=session, key=key, user=user, schedule_id=schedule_id, origin=origin or {}, id=id)
-        vars(self).update(work=work or Ask(""))
-        if (text, call, asks_model) != (None, None, None):
-            text = self.text if text is None else text
-            asks_model = self.asks_model if asks_model is None else asks_model
-            vars(self).update(work=_work_of(text, call or self.call, asks_model))
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "root", self.root or self.key)
 
     @classmethod
-    def invoke(cls, caller: Caller, call: Call, *, key: str, origin: Json | None = None) -> "Message":
-        return cls(caller.session, key, caller.person.id, origin=origin, work=Invoke(call))
+    def invoke(cls, caller: Caller, call: Call, *, key: str, is_typed: bool = False) -> "Message":
+        return cls(caller.session, key, caller.person.id, Invoke(call), FromPerson() if is_typed else FromButton())
+
+    @property
+    def first_source(self) -> FirstSource:
+        source = self.source
+        return source.first if isinstance(source, FromApproval | FromRetry | FromReplay) else source
+
+    @property
+    def schedule_id(self) -> int | None:
+        first = self.first_source
+        return first.schedule_id if isinstance(first, Firing | FromRepair) else None
+
+    @property
+    def spoken(self) -> Json:
+        """The transport's record of the person's message that began this work. Empty if none did."""
+        first = self.first_source
+        return first.event if isinstance(first, FromPerson) else {}
 
     @property
     def text(self) -> str:
@@ -110,15 +149,11 @@ class Message:
 
     def running(self, call: Call) -> "Message":
         """Gives the message that runs `call`, and then does whatever is left of this one."""
-        return replace(self, work=_work_of(self.text, call, self.asks_model))
+        return replace(self, work=Resume(self.text, call) if self.asks_model else Invoke(call))
 
-
-def _work_of(text: str, call: Call | None, asks_model: bool) -> Work:
-    if call is None:
-        return Ask(text)
-    if asks_model:
-        return Resume(text, call)
-    return Invoke(call)
+    def again(self, key: str, source: FromApproval | FromRetry | FromReplay) -> "Message":
+        """Gives a new message that carries on with the same work."""
+        return replace(self, key=key, source=source, id=0)
 
 
 @dataclass(frozen=True)

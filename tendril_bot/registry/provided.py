@@ -11,7 +11,7 @@ from tendril_bot.registry.search.text import URL
 from tendril_bot.registry.sources import INDEX, PortableTool, without_folder
 from tendril_bot.sandbox.syntax import find_packages
 from tendril_bot.settings import Settings
-from tendril_bot.store.forms import DefinitionForm
+from tendril_bot.store.forms import from_json
 from tendril_bot.store.store import Store
 from tendril_bot.store.tool_changes import NewVersion
 
@@ -100,7 +100,7 @@ def standard_tools(settings: Settings) -> list[Offer]:
     for entry in json.loads((folder / INDEX).read_bytes())["capabilities"]:
         code = (folder / entry["tool_path"]).read_text("utf-8")
         if _is_allowed(code, settings):
-            offers.append(Offer(DefinitionForm.model_validate(entry).value(), "script", code))
+            offers.append(Offer(from_json(Definition, entry), "script", code))
     return offers
 
 

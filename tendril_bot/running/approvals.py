@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from tendril_bot.domain import EVERYONE, OPERATOR, Approval, Call, Caller, Json, Message, Person, Refusal, Session, Tool
 from tendril_bot.domain.runs import Need
+from tendril_bot.domain.sources import FromApproval, FromRepair
 from tendril_bot.registry import Registry
 from tendril_bot.running.context import RunContext
 from tendril_bot.running.deciders import kind_of, may_meet, next_card, who_decides
@@ -63,7 +64,7 @@ class Approvals:
         standing = Standing()
         if cause is not None and cause.schedule_id is not None:
             standing = Standing(frozenset(await self._store.consents.standing(cause.schedule_id)))
-            if "repair" in cause.origin:
+            if isinstance(cause.first_source, FromRepair):
                 # A repair has the thread's history and reads the tool's errors, neither of which is for those readers.
                 standing = standing.without_places()
         guard = RunGuard(self._store, self._settings, context.caller.session, standing, is_on=cause is not None)
@@ -144,7 +145,7 @@ class Approvals:
                 return None
             await self._approve(caller, approval, tool, always)
         call = replace(then.call, approval_id=approval.id)
-        return replace(then.running(call), key=f"approval:{approval.id}")
+        return then.running(call).again(f"approval:{approval.id}", FromApproval(then.first_source, approval.id))
 
     async def hand_to_admins(self, approval: Approval) -> Approval:
         """Lets the admins stand in for deciders who have all been deactivated."""

@@ -5,11 +5,11 @@ import json
 from functools import cached_property
 
 from tendril_bot.domain import Json, Tool
+from tendril_bot.domain.sources import Firing
 from tendril_bot.running.context import RunContext
 from tendril_bot.running.family import Member
 from tendril_bot.store.store import Store
 
-FIRING_KEY = "schedule:"
 # Stands in for the arguments of a write that is still running, which no other thread need be careful of.
 RUNNING = ""
 
@@ -30,7 +30,7 @@ class Doubts:
         keys = []
         for tool in self._writers:
             keys += await self._consents.doubts(self._caller, tool, self._args_hash)
-        if self._cause.key.startswith(FIRING_KEY):
+        if isinstance(self._cause.source, Firing):
             # A schedule's next firing is new work, and no retry.
             return self._cause.key in keys
         return bool(keys)

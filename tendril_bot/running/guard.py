@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from tendril_bot.domain import EVERYONE, Ask, Invoke, Message, Request, Session
 from tendril_bot.domain.hosts import host_matches, normalise_host
+from tendril_bot.domain.sources import FromPerson
 from tendril_bot.running.family import Member
 from tendril_bot.running.standing import Standing
 from tendril_bot.running.written_hosts import hosts_in_request
@@ -14,8 +15,6 @@ from tendril_bot.settings import Settings
 from tendril_bot.store.guards import ThreadReach
 from tendril_bot.store.store import Store
 
-# The keys of the messages whose arguments a person typed, in a command or a form.
-TYPED_KEYS = ("command:", "form:")
 ORDINARY_PORTS = (80, 443)
 
 
@@ -121,7 +120,7 @@ def _own_words(message: Message, request: Request) -> str:
         return ""
     if isinstance(message.work, Ask):
         return request.text
-    if isinstance(message.work, Invoke) and message.key.startswith(TYPED_KEYS):
+    if isinstance(message.work, Invoke) and isinstance(message.source, FromPerson):
         return json.dumps(message.work.call.args, ensure_ascii=False)
     return ""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tendril_bot.domain import PROVIDED, Caller, Invoke, Json, Refusal
 from tendril_bot.domain.runs import Need, NeedKind
+from tendril_bot.domain.sources import FromEvent
 from tendril_bot.domain.text import clip
 from tendril_bot.registry import Registry
 from tendril_bot.running.built_ins import Needs
@@ -209,7 +210,7 @@ class Permit:
         """Code that declares no hosts mostly goes where its source and arguments point. One card can cover those."""
         plan = self.plan
         args = plan.args
-        if self._cause is not None and "trigger" in self._cause.origin:
+        if self._cause is not None and isinstance(self._cause.first_source, FromEvent):
             # Anyone may have written the message that fired it.
             args = {name: value for name, value in args.items() if name != "event"}
         hosts = await self._likely(plan.family, args)

@@ -1,10 +1,11 @@
 """`schedule`, the built-in capability: search finds it and `execute` runs it."""
 
 from tendril_bot.domain import Caller, Definition, Json, Refusal
+from tendril_bot.domain.sources import FromEvent, FromRepair
 from tendril_bot.registry import parse_args
 from tendril_bot.running.built_ins import BuiltIn, Later, Needs
 from tendril_bot.running.context import RunContext
-from tendril_bot.schedules.firings import is_repair, other_readers
+from tendril_bot.schedules.firings import other_readers
 from tendril_bot.schedules.planning import SchedulePlan, Wish
 from tendril_bot.schedules.rules import Schedules
 from tendril_bot.schedules.timing import describe, describe_wanted
@@ -130,7 +131,7 @@ def _allowed_action(args: Json, context: RunContext) -> str:
     if action in ("create", "move"):
         raise Refusal(f"This turn was started by a schedule, and may not {action} one. Just do the task.")
     # Such a turn has read what anybody could have written, or answers to readers who may not see other schedules.
-    is_confined = "trigger" in cause.origin or is_repair(cause) or bool(context.caller.posts_to)
+    is_confined = isinstance(cause.first_source, FromEvent | FromRepair) or bool(context.caller.posts_to)
     if is_confined and (action == "resume" or args["id"] != cause.schedule_id):
         raise Refusal("This turn may only pause or cancel the schedule that started it.")
     return action

@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 from tendril_bot.domain import PROVIDED, Ask, Done, Json, Message, Run
+from tendril_bot.domain.sources import Firing, FromClock, FromRepair, FromTrigger
 from tendril_bot.domain.text import compact, head_and_tail
 from tendril_bot.store.schedules import Schedule
 
-# A Retry and a repair have other keys.
-KEY_PREFIX = "schedule:"
 # The outcome of a firing that an outage kept from starting. It is not its schedule's failure.
 NOT_CHECKED = "I could not check who reads this schedule's posts, so it did not run this time."
 
@@ -22,32 +21,28 @@ TASK = (
 
 def timed_firing(schedule: Schedule) -> Message:
     """Gives the firing that is due. Its key makes it happen once, however many clocks see that."""
-    return _firing(schedule, str(schedule.next_at), schedule.session.thread, due=schedule.next_at)
+    return _firing(schedule, FromClock(schedule.id, schedule.next_at), str(schedule.next_at), schedule.session.thread)
 
 
 def triggered_firing(schedule: Schedule, event: Json, now: float) -> Message:
     """Gives the firing for a message. Its key makes it happen once, however often Slack tells of it or people react."""
-    firing = _firing(schedule, event["ts"], event.get("thread_ts") or event["ts"], due=now)
+    source = FromTrigger(schedule.id, now, event, author=event["user"])
+    firing = _firing(schedule, source, event["ts"], event.get("thread_ts") or event["ts"])
     call = firing.call
     if call and "event" in call.args:
-        firing = firing.running(replace(call, args=call.args | {"event": event}))
-    return replace(firing, origin=firing.origin | {"trigger": event})
-
-
-def is_unattended(message: Message) -> bool:
-    """Says whether the clock or a trigger sent this very message, and not a person's Retry or approval."""
-    return message.key.startswith(KEY_PREFIX) and "due" in message.origin
+        return firing.running(replace(call, args=call.args | {"event": event}))
+    return firing
 
 
 def other_readers(message: Message) -> str:
     """Gives the channel or the person that gets the answer and may not know its thread. Empty if there is none."""
-    to: str = message.origin.get("to", "")
+    to = message.posting.to
     if to in (message.session.channel, message.user):
         return ""
     return to
 
 
-def _firing(schedule: Schedule, occasion: str, thread: str, due: float) -> Message:
+def _firing(schedule: Schedule, source: Firing, occasion: str, thread: str) -> Message:
     session = replace(schedule.session, thread=thread)
     if schedule.message.asks_model and other_readers(schedule.message):
         # What was said in the thread may not be for those readers, so the model starts without it.
@@ -55,9 +50,10 @@ def _firing(schedule: Schedule, occasion: str, thread: str, due: float) -> Messa
     elif schedule.once:
         # A session runs one turn at a time, so no firing begins before the last one could end the schedule.
         session = schedule.session
-    origin = schedule.message.origin | {"due": due, "thread": thread}
-    key = f"{KEY_PREFIX}{schedule.id}:{occasion}"
-    return replace(schedule.message, session=session, key=key, schedule_id=schedule.id, origin=origin)
+    posting = replace(schedule.message.posting, thread=thread)
+    return Message(
+        session, f"schedule:{schedule.id}:{occasion}", schedule.owner, schedule.message.work, source, posting
+    )
 
 
 def repair_request(schedule: Schedule, done: Done) -> Message | None:
@@ -67,34 +63,26 @@ def repair_request(schedule: Schedule, done: Done) -> Message | None:
     run = done.runs[-1]
     if run.ok or run.blameless or run.tool.kind != "script" or run.tool.audience == PROVIDED:
         return None
-    failure = {"version_id": run.tool.version_id, "args": run.args, "error": head_and_tail(run.error, ERROR_CHARS)}
     return Message(
         schedule.session,
         # One turn for each version, however often the schedule is resumed and fails again.
         key=f"repair:{schedule.id}:{run.tool.version_id}",
         user=schedule.owner,
         work=Ask(TASK.format(label=run.tool.label)),
-        schedule_id=schedule.id,
-        origin={"repair": failure},
+        source=FromRepair(schedule.id, run.tool.version_id, run.args, head_and_tail(run.error, ERROR_CHARS)),
     )
 
 
-def is_repair(message: Message) -> bool:
-    return "repair" in message.origin
-
-
-def failure_in_words(repair: Message) -> str:
+def failure_in_words(failure: FromRepair) -> str:
     """Gives what the model is shown as data. The error may hold any text that the tool fetched."""
-    failure = repair.origin["repair"]
-    return f"The arguments that failed: {compact(failure['args'])}\nThe error:\n{failure['error']}"
+    return f"The arguments that failed: {compact(failure.args)}\nThe error:\n{failure.error}"
 
 
-def repaired_run(repair: Message, done: Done, tool_id: int) -> Run | None:
+def repaired_run(failure: FromRepair, done: Done, tool_id: int) -> Run | None:
     """Gives the last run in which another version of the tool worked with the very arguments that failed."""
-    failure = repair.origin["repair"]
     for run in reversed(done.runs):
-        is_other_version = run.tool.id == tool_id and run.tool.version_id != failure["version_id"]
-        if run.ok and is_other_version and _without_event(run.args) == _without_event(failure["args"]):
+        is_other_version = run.tool.id == tool_id and run.tool.version_id != failure.version_id
+        if run.ok and is_other_version and _without_event(run.args) == _without_event(failure.args):
             return run
     return None
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from tendril_bot.domain import OPERATOR, Ask, Call, Caller, Invoke, Json, Message, Refusal, Tool, Work
+from tendril_bot.domain import OPERATOR, Ask, Call, Caller, Invoke, Json, Message, Posting, Refusal, Tool, Work
 from tendril_bot.domain.text import clip, compact
 from tendril_bot.domain.when import At, Cron, Trigger, When, parse_trigger
 from tendril_bot.registry import Registry, check_args
@@ -104,7 +104,7 @@ class Planner:
         if wish.to:
             destination = await self._slack().destination(caller, wish.to)
         schedule = Schedule(
-            message=Message(caller.session, "", caller.person.id, origin=_origin(wish, destination), work=work),
+            message=Message(caller.session, "", caller.person.id, work, posting=_posting(wish, destination)),
             summary=summary,
             audience=caller.audience,
             cron=when.expression if isinstance(when, Cron) else None,
@@ -166,16 +166,11 @@ class Planner:
         return self.channels
 
 
-def _origin(wish: Wish, destination: Destination | None) -> Json:
-    """Gives what the transport needs in order to post a firing's answer. What is not asked for is left out."""
-    origin: Json = {"broadcast": wish.broadcast}
+def _posting(wish: Wish, destination: Destination | None) -> Posting:
+    posting = Posting(mention=tuple(_people(wish.mention)), once=wish.once)
     if destination:
-        origin = {"broadcast": False, "to": destination.id, "to_name": destination.name}
-    if wish.mention:
-        origin["mention"] = _people(wish.mention)
-    if wish.once:
-        origin["once"] = True
-    return origin
+        return replace(posting, to=destination.id, to_name=destination.name)
+    return replace(posting, broadcast=wish.broadcast)
 
 
 def next_time(when: When, timezone: str) -> float:

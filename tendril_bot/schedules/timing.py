@@ -136,7 +136,7 @@ def summary_of_run(tool: Tool, args: Json) -> str:
 def _terms(schedule: Schedule, with_content: bool) -> str:
     terms = [_when(schedule, with_content)]
     if schedule.to and with_content:
-        terms.append(f"posting in {schedule.message.origin['to_name']}")
+        terms.append(f"posting in {schedule.message.posting.to_name}")
     if schedule.mention and with_content:
         terms.append(f"where it may ping {', '.join(schedule.mention)}")
     if schedule.once:

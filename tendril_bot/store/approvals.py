@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from tendril_bot.domain import Approval, Caller, Tool
 from tendril_bot.domain.runs import Need, NeedKind
 from tendril_bot.store.database import Database, Row
-from tendril_bot.store.forms import Form, decode_approval, encode
+from tendril_bot.store.forms import Form, decode_approval, encode_approval
 
 _ALLOWED = (
     "FROM always_allowed a JOIN versions v ON v.id = a.version_id JOIN tools t ON t.id = v.tool_id"
@@ -80,7 +80,7 @@ class ApprovalStore:
                 "workspace": approval.session.workspace,
                 "session": approval.session.id,
                 "schedule_id": approval.then and approval.then.schedule_id,
-                "approval": encode(approval),
+                "approval": encode_approval(approval),
                 "details": details,
                 "secret_ids": json.dumps(secret_ids),
                 "expires_at": approval.expires_at,

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from tendril_bot.domain import Json
+from tendril_bot.domain import Json, Session
 from tendril_bot.store.database import Database, Row
-from tendril_bot.store.forms import Form, SessionForm
+from tendril_bot.store.forms import Form
 
 
 class Addressed(Form, frozen=True):
@@ -81,7 +81,7 @@ class Unstream(Addressed, frozen=True):
 
 class Upload(Addressed, frozen=True, serialize_by_alias=True, validate_by_name=True):
     kind: Literal["upload"] = "upload"
-    session: SessionForm
+    session: Session
     path: str
     # The copy that was set aside, if one could be made.
     copy_name: str | None = Field(alias="copy")

@@ -59,22 +59,26 @@ class Schedule:
         return self.message.session
 
     @property
-    def to(self) -> str | None:
+    def to(self) -> str:
         """The channel or the person that gets its answers, in place of its own thread."""
-        return self.message.origin.get("to")
+        return self.message.posting.to
 
     @property
     def mention(self) -> list[str]:
-        return list(self.message.origin.get("mention", ()))
+        return list(self.message.posting.mention)
 
     @property
     def once(self) -> bool:
         """Says whether it ends after its first post."""
-        return bool(self.message.origin.get("once"))
+        return self.message.posting.once
 
     def repeats(self, other: "Schedule") -> bool:
         """Says whether both do the same thing in the same place at the same times."""
-        return (self.message, self.when, self.timezone) == (other.message, other.when, other.timezone)
+        return self._terms == other._terms
+
+    @property
+    def _terms(self) -> tuple[object, ...]:
+        return (self.session, self.owner, self.message.work, self.message.posting, self.when, self.timezone)
 
 
 class ScheduleStore:

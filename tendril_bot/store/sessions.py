@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tendril_bot.domain import CONTROLS, Call, Caller, Seen, Session, dm_audience
 from tendril_bot.store.database import Database, Row
-from tendril_bot.store.forms import SeenForm, decode_call, encode
+from tendril_bot.store.forms import decode, encode
 
 NOTES_KEPT = 5
 # The tables whose rows go when their session does.
@@ -70,19 +70,19 @@ class SessionStore:
         await self._db.all(
             "INSERT INTO histories (session, snapshot, seen) VALUES (?, ?, ?) ON CONFLICT (session)"
             " DO UPDATE SET snapshot = excluded.snapshot, seen = coalesce(excluded.seen, histories.seen)",
-            (session.id, snapshot, SeenForm.of(seen).dump() if seen else None),
+            (session.id, snapshot, encode(seen) if seen else None),
         )
 
     async def seen(self, session: Session) -> Seen:
         row = await self._db.one("SELECT seen FROM histories WHERE session = ? AND seen IS NOT NULL", (session.id,))
-        return Seen() if row is None else SeenForm.model_validate_json(row["seen"]).value()
+        return Seen() if row is None else decode(Seen, row["seen"])
 
     async def save_seen(self, session: Session, seen: Seen) -> None:
         """Counts messages as seen, and leaves the history as it is."""
         await self._db.all(
             "INSERT INTO histories (session, snapshot, seen) VALUES (?, '', ?)"
             " ON CONFLICT (session) DO UPDATE SET seen = excluded.seen",
-            (session.id, SeenForm.of(seen).dump()),
+            (session.id, encode(seen)),
         )
 
     async def add_note(self, session: Session, text: str) -> None:
@@ -108,7 +108,7 @@ class SessionStore:
 
     async def run(self, session: Session, run_id: int) -> Call | None:
         row = await self._db.one("SELECT call FROM runs WHERE session = ? AND id = ?", (session.id, run_id))
-        return None if row is None else decode_call(row["call"])
+        return None if row is None else decode(Call, row["call"])
 
     async def idle_since(self, moment: float) -> list[Session]:
         return _sessions(await self._db.all(f"SELECT * FROM sessions WHERE active_at < ? AND NOT {_BUSY}", (moment,)))

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tendril_bot.domain import PROVIDED, Caller, Json, Tool
+from tendril_bot.domain import PROVIDED, Caller, Definition, Json, Tool
 from tendril_bot.store.database import Database, Parameters, Row, Statement
-from tendril_bot.store.forms import decode_definition
+from tendril_bot.store.forms import decode
 
 # The tools that are in the registry. One that has a session is a one-off.
 LIVE = "t.removed_at IS NULL AND t.shared_as IS NULL AND t.session IS NULL"
@@ -70,7 +70,7 @@ def _stored(row: Row) -> Stored:
         id=row["tool_id"],
         version_id=row["id"],
         version=row["number"],
-        definition=decode_definition(row["definition"]),
+        definition=decode(Definition, row["definition"]),
         is_current=bool(row["is_current"]),
         disabled=bool(row["disabled"]),
         **{column: row[column] for column in same},

@@ -2,17 +2,14 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
 from tendril_bot.agent.model_loop import Mind
 from tendril_bot.domain import Message, Person, Refusal, Session
+from tendril_bot.domain.sources import FromRetry
 from tendril_bot.services import Services
 from tendril_bot.store.messages import Interruption
 from tendril_bot.work.dispatch import Dispatcher, LocalDispatcher
 from tendril_bot.work.worker import Reply, Worker
-
-# A retry's key is this, and then the id of the message that it repeats.
-RETRY_KEY = "retry:"
 
 
 class Inbox:
@@ -37,7 +34,7 @@ class Inbox:
             raise Refusal("That message has expired. Ask again.")
         if not person.manages(message.user):
             raise Refusal("Only the person who asked, or an admin, can retry this.")
-        if not await self.submit(replace(message, key=f"{RETRY_KEY}{message_id}")):
+        if not await self.submit(message.again(f"retry:{message_id}", FromRetry(message.first_source))):
             raise Refusal("This was already retried.")
 
     async def request_stop(self, session: Session, person: Person, message_id: int | None = None) -> None:

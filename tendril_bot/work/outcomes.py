@@ -3,15 +3,20 @@
 from dataclasses import replace
 
 from tendril_bot.domain import Done, Message
+from tendril_bot.domain.sources import FromRepair
 from tendril_bot.domain.when import At
-from tendril_bot.schedules.firings import NOT_CHECKED, is_repair
+from tendril_bot.schedules.firings import NOT_CHECKED
 from tendril_bot.services import Services
 
 
 async def count_firing(services: Services, message: Message, done: Done) -> Done:
     """Counts a schedule's firing, and gives the outcome to post, which says so if the schedule has paused or ended."""
     # A turn that waits or was stopped says nothing about whether its schedule works.
-    if message.schedule_id is None or done.outcome in ("waiting", "stopped") or is_repair(message):
+    if (
+        message.schedule_id is None
+        or done.outcome in ("waiting", "stopped")
+        or isinstance(message.first_source, FromRepair)
+    ):
         return done
     if done.outcome == "failed" and done.text == NOT_CHECKED:
         return replace(done, can_retry=True)

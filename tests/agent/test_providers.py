@@ -19,7 +19,7 @@ from tendril_bot.agent.model_loop import ModelLoop
 from tendril_bot.agent.providers import CURRENT_MODELS
 from tendril_bot.agent.scope import Progress
 from tendril_bot.agent.turn import Turn
-from tendril_bot.domain import OPERATOR, Attachment, Caller, Message, Refusal, Request, Session, Think
+from tendril_bot.domain import OPERATOR, Ask, Attachment, Caller, Message, Refusal, Request, Session, Think
 from tendril_bot.domain.text import receipt
 from tendril_bot.runtime import open_runtime
 from tendril_bot.sandbox import Folder
@@ -84,7 +84,7 @@ async def asking(settings):
 
         async def ask(text, attachments=(), stop=None, emit=lambda _: None):
             request = Request(Caller(SESSION, OPERATOR), text, attachments=attachments)
-            turn = Turn(mind, services, Message(SESSION, text, OPERATOR.id, text), request, emit)
+            turn = Turn(mind, services, Message(SESSION, text, OPERATOR.id, Ask(text)), request, emit)
             return await turn.take(stop or asyncio.Event())
 
         yield ask

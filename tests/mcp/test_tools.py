@@ -2,11 +2,13 @@
 
 import base64
 import json
+from dataclasses import replace
 
 import pytest
 from mcp import types
 
 from tendril_bot.domain import Call, Caller, Definition, Message, Refusal, Session
+from tendril_bot.domain.sources import FromClock
 from tendril_bot.mcp import client, executor, servers
 from tendril_bot.running.approvals import NeedsApproval
 from tests.mcp.conftest import ADMIN, MEMBER
@@ -210,7 +212,7 @@ async def test_pictures_and_files_in_a_result_become_files(host, remote):
     assert "more than 20 files" in (await host.run("desk.flood")).error
 
     call = Call(run.tool.name, run.args, run.tool.version_id)
-    firing = Message(**vars(Message.invoke(MEMBER, call, key="schedule:7:1")) | {"schedule_id": 7})
+    firing = replace(Message.invoke(MEMBER, call, key="schedule:7:1"), source=FromClock(7, 1))
     assert (await host.run(run.tool, cause=firing)).files == (await host.run(run.tool, cause=firing)).files
 
 

@@ -1,11 +1,35 @@
 """What the store promises, on either database."""
 
 import asyncio
+import json
 import time
+from dataclasses import replace
 
 import pytest
 
-from tendril_bot.domain import OPERATOR, Ask, Call, Caller, Invoke, Message, Operate, Resume, Seen, Session, Usage
+from tendril_bot.domain import (
+    OPERATOR,
+    Ask,
+    Call,
+    Caller,
+    Invoke,
+    Message,
+    Operate,
+    Posting,
+    Resume,
+    Seen,
+    Session,
+    Usage,
+)
+from tendril_bot.domain.sources import (
+    FromApproval,
+    FromButton,
+    FromClock,
+    FromPerson,
+    FromRepair,
+    FromRetry,
+    FromTrigger,
+)
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.store.audit import BATCH_ROWS
 from tendril_bot.store.deliveries import Post
@@ -18,12 +42,12 @@ CALL = Call("tool", {"odd": "nul \0, half a pair \ud800, 100% ? :name"}, 1)
 
 @pytest.mark.parametrize("work", [Ask("hi \0"), Invoke(CALL), Resume("hi", CALL), Operate("decide", {"a": [1]})])
 async def test_a_message_comes_back_as_it_was_and_is_stored_once(db, work):
-    message = Message(SESSION, "key", "U1", origin={"a": 1}, work=work)
+    message = Message(SESSION, "key", "U1", work, FromRetry(FromPerson({"a": 1})), Posting(mention=("U2",)), "root")
     sent_at = time.time()
     message_id = await db.messages.add(message, sent_at)
     assert await db.messages.add(message, sent_at) is None
     [(stored_at, stored)] = await db.messages.in_state("queued")
-    assert (stored_at, stored.id, stored.work, stored.origin) == (sent_at, message_id, work, {"a": 1})
+    assert (stored_at, stored) == (sent_at, replace(message, id=message_id))
 
 
 def test_a_message_as_the_first_release_wrote_it_is_read():
@@ -31,6 +55,31 @@ def test_a_message_as_the_first_release_wrote_it_is_read():
         "call": {"name": "tool", "args": {}, "version_id": 3, "approval_id": 4, "report": null},
         "asks_model": true, "schedule_id": null, "origin": {}, "id": 0}"""
     assert decode_message(text) == Message(SESSION, "k", "U1", work=Resume("hi", Call("tool", {}, 3, approval_id=4)))
+
+
+EVENT = {"ts": "5.0", "user": "U2"}
+FAILURE = {"version_id": 3, "args": {}, "error": "oops"}
+
+
+@pytest.mark.parametrize(
+    ("key", "schedule_id", "origin", "source", "root"),
+    [
+        ("C1:5.0", None, {"event": EVENT}, FromPerson(EVENT), "C1:5.0"),
+        ("retry:9", None, {"event": EVENT}, FromRetry(FromPerson(EVENT)), "C1:5.0"),
+        ("form:V1", None, {}, FromPerson(), "form:V1"),
+        ("move:1", None, {}, FromButton(), "move:1"),
+        ("approval:4", 7, {"due": 2.5}, FromApproval(FromClock(7, 2.5), 4), "schedule:7:2.5"),
+        ("retry:9", 7, {"due": 2, "trigger": EVENT}, FromRetry(FromTrigger(7, 2, EVENT, "U2")), "schedule:7:5.0"),
+        ("repair:7:3", 7, {"repair": FAILURE}, FromRepair(7, 3, {}, "oops"), "repair:7:3"),
+    ],
+)
+def test_a_message_of_format_13_gets_its_source_and_root(key, schedule_id, origin, source, root):
+    call = {"name": "tool", "args": {}, "version_id": 3}
+    stored = {"session": vars(SESSION), "key": key, "user": "U1", "call": call, "asks_model": False}
+    stored |= {"schedule_id": schedule_id, "origin": origin | {"to": "C2", "mention": ["U3"]}}
+    posting = Posting(to="C2", mention=("U3",))
+    work = Invoke(Call("tool", {}, 3))
+    assert decode_message(json.dumps(stored)) == Message(SESSION, key, "U1", work, source, posting, root)
 
 
 async def test_a_message_is_answered_once(db):

@@ -22,9 +22,7 @@ from tendril_bot.slack.inbound.content import MENTION
 from tendril_bot.slack.views import blocks, markdown
 from tendril_bot.slack.views.answer import MAX_PARTS, answer_messages, posted_for
 from tendril_bot.store.deliveries import Delivery, Payload, Post, Upload
-from tendril_bot.store.forms import SessionForm
 from tendril_bot.store.store import Store
-from tendril_bot.work.inbox import RETRY_KEY
 
 MAX_TEXT_CHARS = 30_000
 MAX_POSTS = 20
@@ -52,14 +50,14 @@ POST = Definition(
 
 
 async def may_mention(store: Store, workspace: Workspace, request: Message, text: str) -> set[str]:
-    people = {request.user, *(request.origin.get("mention") or ())}
+    people = {request.user, *request.posting.mention}
     wanted = set(MENTION.findall(text))
     if request.schedule_id is not None or wanted <= people:
         return people
     session = request.session
     people.update(MENTION.findall(request.text))
     people.update((await store.sessions.seen(session)).people)
-    if "event" in request.origin and not wanted <= people:
+    if request.spoken and not wanted <= people:
         # Those who have spoken since the last turn are stored only when this one ends.
         with suppress(SlackFailure):
             async for message in workspace.client.replies(session.channel, session.thread):
@@ -96,7 +94,7 @@ class Posting:
         workspace = await self._workspaces.require(context.caller.workspace)
         target = await self._target(args, context)
         files = await asyncio.to_thread(self._read_files, request, args.get("files", []))
-        request_key = await self._request_key(request)
+        request_key = _digest([request.session.id, request.root])
         key = _digest([request_key, target.id, args.get("text", ""), _fingerprints(files)])
 
         earlier = await self._store.posts.fate(key)
@@ -128,19 +126,6 @@ class Posting:
                 raise Refusal(f"Nothing was posted. {path} is empty, and Slack takes no empty file.")
         return files
 
-    async def _request_key(self, request: Message) -> str:
-        """Gives a key that a request keeps through its approvals and every Retry."""
-        origin = request.origin
-        if "event" in origin or "due" in origin:
-            asked_at = origin.get("event", {}).get("ts")
-            return _digest([request.session.id, asked_at, request.schedule_id, origin.get("due")])
-        while request.key.startswith(RETRY_KEY):
-            retried = await self._store.messages.get(request.session.workspace, int(request.key[len(RETRY_KEY) :]))
-            if retried is None:
-                break
-            request = retried
-        return _digest([request.session.id, request.key])
-
     async def _may_mention(self, workspace: Workspace, request: Message, text: str, context: RunContext) -> set[str]:
         if _is_typed_by_the_asker(context):
             return set(MENTION.findall(text))
@@ -148,9 +133,8 @@ class Posting:
 
     def _set_aside(self, request: Message, files: dict[str, bytes], byline: str) -> list[Upload]:
         outgoing = OutgoingFiles(self._settings, request.session)
-        session = SessionForm.of(request.session)
         return [
-            Upload(session=session, path=path, copy_name=outgoing.add(path, data), comment=byline)
+            Upload(session=request.session, path=path, copy_name=outgoing.add(path, data), comment=byline)
             for path, data in files.items()
         ]
 

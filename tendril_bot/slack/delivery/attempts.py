@@ -35,7 +35,7 @@ class Attempts:
             await self._store.once_possible(lambda: self._store.posts.settle(key, fate))
         await self._store.once_possible(lambda: self._store.deliveries.delivered(delivery, fate.place))
         if isinstance(payload, Upload):
-            outgoing = OutgoingFiles(self._services.settings, payload.session.value())
+            outgoing = OutgoingFiles(self._services.settings, payload.session)
             await asyncio.to_thread(outgoing.discard, payload)
 
     async def _deliver(self, delivery: Delivery, maybe_sent: bool) -> Fate:

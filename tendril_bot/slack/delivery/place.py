@@ -156,15 +156,15 @@ class Address:
 
     @classmethod
     def of(cls, message: Message) -> "Address":
-        """A slash command is answered privately, all else in its session's thread, unless its origin names another."""
+        """A slash command is answered privately, all else in its session's thread, unless its posting names another."""
         session = message.session
-        if url := message.origin.get("response_url"):
+        if url := message.posting.response_url:
             return cls(session, message.user, channel=message.user, response_url=url)
         return cls(
             session,
             message.user,
             channel=session.channel,
-            thread=message.origin.get("thread") or session.thread,
+            thread=message.posting.thread or session.thread,
             may_redirect=message.schedule_id is None,
         )
 

@@ -49,7 +49,7 @@ class Uploader:
 
     async def _keep_trying(self) -> None:
         """An outage is waited out. An upload that fails while Slack answers other calls may never work."""
-        outgoing = OutgoingFiles(self._settings, self._upload.session.value())
+        outgoing = OutgoingFiles(self._settings, self._upload.session)
         data = await asyncio.to_thread(outgoing.read, self._upload)
         if not data:
             raise Refusal("It is empty.")

@@ -38,7 +38,7 @@ class SharedOutbox(Outbox):
             for session in {
                 delivery.payload.session for delivery in deliveries if isinstance(delivery.payload, Upload)
             }:
-                await self._files.save(session.value())
+                await self._files.save(session)
             async with self._db.transaction(exclusive=False):
                 stored = await self.store.add(deliveries, answers)
                 for lane in dict.fromkeys(delivery.lane for delivery in stored):
@@ -99,7 +99,7 @@ class SharedOutbox(Outbox):
         if not isinstance(delivery.payload, Upload):
             await super()._deliver(delivery, maybe_sent)
             return
-        session = delivery.payload.session.value()
+        session = delivery.payload.session
         async with self._files.using(session):
             await super()._deliver(delivery, maybe_sent)
             await self._files.save(session)

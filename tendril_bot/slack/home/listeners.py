@@ -94,5 +94,5 @@ async def _run(form: Interaction) -> str:
         raise Refusal(f"I could not post in our DM ({str(failure) or 'no answer'}). Try again.") from None
     in_dm = Caller(Session(form.workspace.id, root["channel"], root["ts"]), form.person)
     call = Call(tool.name, args, tool.version_id)
-    await form.bot.inbox.submit(Message.invoke(in_dm, call, key=f"form:{form.view['id']}"))
+    await form.bot.inbox.submit(Message.invoke(in_dm, call, key=f"form:{form.view['id']}", is_typed=True))
     return f"{tool.label} is running. Its answer comes in our DM."

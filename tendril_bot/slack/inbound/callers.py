@@ -37,10 +37,10 @@ async def turn_caller(services: Services, workspace: Workspace, message: Message
     except Refusal:
         await services.store.threads.drop_partner(session, message.user)
         raise
-    if message.origin.get("response_url"):
+    if message.posting.response_url:
         return await private_caller(workspace, person, session.channel)
     max_age = 0
-    if "channel_type" in message.origin.get("event", {}) and message.schedule_id is None:
+    if "channel_type" in message.spoken:
         max_age = EVENT_SECONDS
     return await thread_caller(workspace, person, session, max_age)
 

@@ -130,7 +130,7 @@ class Reader:
         self._workspace = workspace
         self._message = message
         self._session = message.session
-        self._event: Json = {} if message.call else message.origin.get("event", {})
+        self._event: Json = {} if message.call else message.spoken
         self._has_read_thread = False
         # Whom an answer may mention: those in the thread, and those whom a person who asked has named.
         self.people = {message.user}

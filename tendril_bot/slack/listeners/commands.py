@@ -8,7 +8,7 @@ from functools import partial
 
 from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext
 
-from tendril_bot.domain import Call, Json, Message, Refusal
+from tendril_bot.domain import Call, Invoke, Json, Message, Posting, Refusal
 from tendril_bot.domain.text import clip, count
 from tendril_bot.registry import check_args, parse_args
 from tendril_bot.slack.bot import Bot
@@ -110,11 +110,12 @@ async def _run(command: Interaction, rest: str) -> None:
     rest = rest.strip("`").removeprefix("json").strip()
     args = parse_args(typed_json(rest)) if rest else {}
     check_args(tool.definition, args)
-    message = Message.invoke(
-        caller,
-        Call(tool.name, args, tool.version_id),
-        key=f"command:{command.body['trigger_id']}",
-        origin={"response_url": command.body["response_url"]},
+    message = Message(
+        caller.session,
+        f"command:{command.body['trigger_id']}",
+        caller.person.id,
+        Invoke(Call(tool.name, args, tool.version_id)),
+        posting=Posting(response_url=command.body["response_url"]),
     )
     async with command.changing():
         await command.bot.inbox.submit(message)

@@ -8,6 +8,7 @@ import structlog
 from slack_bolt.async_app import AsyncAck, AsyncBoltContext
 
 from tendril_bot.domain import CONTROLS, Caller, Json, Message, Operate, Person, Session, faults
+from tendril_bot.domain.sources import FromButton
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.bot import Bot
@@ -134,7 +135,7 @@ def handled_from_inbox(bot: Bot, name: str, handle: Handler) -> Listener:
             user = interaction.person.id
             session = Session(interaction.workspace.id, CONTROLS, user)
             work = Operate(name, _worth_storing(body))
-            await bot.inbox.submit(Message(session, f"{CONTROLS}:{body['trigger_id']}", user, work=work))
+            await bot.inbox.submit(Message(session, f"{CONTROLS}:{body['trigger_id']}", user, work, FromButton()))
         await ack()
 
     bot.operations[name] = operate

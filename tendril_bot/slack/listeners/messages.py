@@ -7,7 +7,8 @@ from weakref import WeakValueDictionary
 
 from slack_bolt.async_app import AsyncApp, AsyncBoltContext
 
-from tendril_bot.domain import Ask, Json, Message, Refusal, Session
+from tendril_bot.domain import Ask, Json, Message, Posting, Refusal, Session
+from tendril_bot.domain.sources import FromPerson
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.delivery.place import Address
@@ -82,7 +83,7 @@ async def _on_deleted(bot: Bot, workspace: Workspace, session: Session, deleted:
     was_for_us = session.channel.startswith("D") or _mentions_us(workspace, deleted)
     if was_for_us and deleted.get("user") and not workspace.wrote(deleted):
         # Slack may deliver the question after its deletion. A finished message with its key makes that a duplicate.
-        placeholder = Message(session, _key(session, deleted), deleted["user"])
+        placeholder = Message(session, _key(session, deleted), deleted["user"], Ask(""))
         async with store.transaction():
             if message_id := await store.messages.add(placeholder, float(deleted["ts"])):
                 await store.messages.finish(replace(placeholder, id=message_id), None)
@@ -126,11 +127,9 @@ def _key(session: Session, message: Json) -> str:
 
 
 def _message(session: Session, event: Json) -> Message:
-    origin = {
-        "event": {name: event[name] for name in _KEPT_FIELDS if name in event},
-        "user_team": event.get("user_team") or event.get("team"),
-    }
-    return Message(session, _key(session, event), event["user"], origin=origin, work=Ask(event.get("text") or ""))
+    source = FromPerson({name: event[name] for name in _KEPT_FIELDS if name in event})
+    posting = Posting(user_team=event.get("user_team") or event.get("team"))
+    return Message(session, _key(session, event), event["user"], Ask(event.get("text") or ""), source, posting)
 
 
 async def _stop(click: Interaction) -> None:

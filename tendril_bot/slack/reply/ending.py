@@ -24,7 +24,6 @@ from tendril_bot.slack.views.answer import (
     posted_for,
 )
 from tendril_bot.store.deliveries import Delivery, Post, Upload
-from tendril_bot.store.forms import SessionForm
 
 WHOLE_ANSWER = "answer.md"
 DETAILS_WITHHELD = "People from another organisation read this channel, so the details are left out."
@@ -92,7 +91,7 @@ class TurnEnding:
         has_content = bool(self.done.text.strip() or self.done.files)
         if self.done.outcome != "answered" or not has_content:
             return None
-        return self.message.origin.get("to")
+        return self.message.posting.to
 
     @cached_property
     def _address(self) -> Address:
@@ -103,7 +102,7 @@ class TurnEnding:
 
     @property
     def _is_broadcast(self) -> bool:
-        return bool(self.message.origin.get("broadcast")) and self.done.outcome == "answered"
+        return self.message.posting.broadcast and self.done.outcome == "answered"
 
     @property
     def _outgoing(self) -> OutgoingFiles:
@@ -164,7 +163,7 @@ class TurnEnding:
         if self._is_broadcast:
             # Slack cannot show a file that is in a thread in its channel as well.
             address = address.top_of(address.channel)
-        upload = Upload(session=SessionForm.of(self.message.session), path=path, copy_name=copy_name)
+        upload = Upload(session=self.message.session, path=path, copy_name=copy_name)
         return address.delivery_of(upload, lane=":files")
 
 

@@ -122,7 +122,7 @@ class LiveAnswer:
             thread_ts=session.thread,
             markdown_text=text,
             recipient_user_id=self._message.user,
-            recipient_team_id=self._message.origin.get("user_team") or session.workspace,
+            recipient_team_id=self._message.posting.user_team or session.workspace,
         )
         self.ts = response["ts"]
         await self._started(response["ts"])

@@ -11,6 +11,7 @@ from contextlib import suppress
 import structlog
 
 from tendril_bot.domain import Act, Done, Json, Message, Observe, Outcome
+from tendril_bot.domain.sources import FromApproval
 from tendril_bot.domain.text import receipt
 from tendril_bot.slack.api.client import BAD_BLOCKS, NoRoom, SlackDown, SlackFailure, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
@@ -93,7 +94,7 @@ class LiveStatus:
     @property
     def _is_kept(self) -> bool:
         # The turn that asked for the approval has left a status already, and one is enough for a request.
-        follows_a_card = self._message.key.startswith("approval:")
+        follows_a_card = isinstance(self._message.source, FromApproval)
         return not follows_a_card and any(step.uses_a_tool for step in self._steps.values())
 
     def _note_slowness(self) -> None:

@@ -63,7 +63,7 @@ class SlackReply:
         if self._status is None or self._workspace is None:
             return
         # Slack cannot show a streamed message in the channel as well.
-        if isinstance(event, Think) and not self._message.origin.get("broadcast"):
+        if isinstance(event, Think) and not self._message.posting.broadcast:
             if self._answer is None:
                 self._answer = LiveAnswer(
                     self._workspace,
@@ -108,7 +108,7 @@ class SlackReply:
 
     @property
     def _may_mention(self) -> set[str]:
-        people = {self._message.user, *(self._message.origin.get("mention") or ())}
+        people = {self._message.user, *self._message.posting.mention}
         if self._reader:
             people |= self._reader.people
         return people

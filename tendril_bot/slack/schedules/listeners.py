@@ -8,6 +8,7 @@ import structlog
 from slack_bolt.async_app import AsyncApp, AsyncBoltContext
 
 from tendril_bot.domain import CONTROLS, Call, Caller, Json, Message, Operate, Session
+from tendril_bot.domain.sources import FromButton
 from tendril_bot.schedules.built_in import SCHEDULE
 from tendril_bot.schedules.timing import describe
 from tendril_bot.services import Services
@@ -41,7 +42,7 @@ def register(app: AsyncApp, bot: Bot) -> None:
             session = Session(workspace.id, CONTROLS, item["channel"])
             key = f"reaction:{item['channel']}:{item['ts']}:{event['reaction']}:{event['event_ts']}"
             work = Operate("reaction", {"channel": item["channel"], "ts": item["ts"], "reaction": reaction})
-            await bot.inbox.submit(Message(session, key, event["user"], work=work))
+            await bot.inbox.submit(Message(session, key, event["user"], work, FromButton()))
 
     async def follow_reaction(stored: Message) -> None:
         assert isinstance(stored.work, Operate)

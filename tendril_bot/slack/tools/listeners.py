@@ -149,7 +149,7 @@ async def _run(form: Interaction) -> None:
     args = forms.read_run_form(tool, earlier.args, forms.entered(form.view))
     check_args(tool.definition, args)
     call = Call(tool.name, args, tool.version_id)
-    await form.bot.inbox.submit(Message.invoke(caller, call, key=f"form:{form.view['id']}"))
+    await form.bot.inbox.submit(Message.invoke(caller, call, key=f"form:{form.view['id']}", is_typed=True))
 
 
 async def _schedule(form: Interaction) -> None:
