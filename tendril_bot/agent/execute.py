@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from dataclasses import replace
 
 from tendril_bot.agent.scope import Report, Scope, text_input
@@ -19,6 +20,8 @@ CHECK_ERROR_CHARS = 600
 
 ERROR_CHARS = 4000
 CHILDREN_SHOWN = 8
+# A line of output that shows the model a picture from the thread's folder, which is not posted.
+PICTURE = re.compile(r"^\[Picture: (.+)\]$", re.MULTILINE)
 
 
 class Outputs:
@@ -187,7 +190,7 @@ class Executing:
         report = await self.report(run)
         if news := await self.news(tool, run):
             return replace(report, text=f"{report.text}\n[{news}]")
-        if is_final and run.ok and (run.output.strip() or run.files):
+        if is_final and run.ok and (run.output.strip() or run.files) and not PICTURE.search(run.output):
             return replace(report, answer=await self.outputs.as_answer(run))
         return report
 
@@ -219,7 +222,7 @@ class Executing:
             lines.append(f"[Delivered with your answer: {clip(', '.join(run.files), 1000)}]")
         if run.proposal:
             lines.append("[This version is used in this thread. Others get it once the tool's owner accepts it.]")
-        return Report("\n".join(lines), files=run.files)
+        return Report("\n".join(lines), files=tuple(dict.fromkeys([*PICTURE.findall(run.output), *run.files])))
 
     async def news(self, before: Tool, run: Run) -> str:
         """Returns what the model must pass on about a change that this run proved. Mostly there is nothing."""

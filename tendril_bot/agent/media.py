@@ -18,6 +18,7 @@ from strands.types.content import ContentBlock
 from strands.types.tools import ToolResultContent
 
 from tendril_bot.domain import Attachment, Refusal
+from tendril_bot.domain.text import clip
 from tendril_bot.sandbox import Folder
 from tendril_bot.settings import MB
 
@@ -259,7 +260,7 @@ async def picture_blocks(paths: Sequence[str], folder: Folder) -> list[ToolResul
     pictures = [path for path in paths if _type_of(path).startswith("image/")]
     if not pictures:
         return []
-    return await asyncio.to_thread(_picture_blocks, pictures[:PICTURES_PER_RUN], folder)
+    return await asyncio.to_thread(_picture_blocks, pictures, folder)
 
 
 def read_again(folder: Folder, path: str, sha256: str) -> bytes | None:
@@ -294,7 +295,7 @@ def bytes_of(block: ContentBlock) -> bytes:
 
 def _picture_blocks(paths: Sequence[str], folder: Folder) -> list[ToolResultContent]:
     blocks: list[ToolResultContent] = []
-    for path in paths:
+    for path in paths[:PICTURES_PER_RUN]:
         try:
             block, _ = _block(folder, path, folder.read(path, MAX_FILE_BYTES))
         except Refusal as refusal:
@@ -302,6 +303,8 @@ def _picture_blocks(paths: Sequence[str], folder: Folder) -> list[ToolResultCont
             continue
         if "image" in block:
             blocks.append({"image": block["image"]})
+    if rest := ", ".join(paths[PICTURES_PER_RUN:]):
+        blocks.append({"text": f"[{not_shown(clip(rest, 500), f'a run shows {PICTURES_PER_RUN} pictures at most')}]"})
     return blocks
 
 

@@ -102,6 +102,7 @@ class ModelLoop:
         self._services = services
         self._settings = services.settings
         self._caller = caller
+        self._toolbox = toolbox
         self._progress = progress
         self._retries = failures.VisibleRetries(self._settings, progress)
         # What the model's current reply has held so far.
@@ -199,8 +200,9 @@ class ModelLoop:
                 if text := event.get("data"):
                     self._has_spoken = True
                     self._progress.say(text)
-                elif "current_tool_use" in event:
+                elif "current_tool_use" in event and not self._is_calling:
                     self._is_calling = True
+                    self._toolbox.expect(event["current_tool_use"]["name"])
                 elif "result" in event:
                     result: AgentResult = event["result"]
         except Exception as error:

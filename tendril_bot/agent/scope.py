@@ -165,6 +165,8 @@ class Scope:
     progress: Progress
     # The call in progress is the only one in the model's reply.
     is_only_call: bool = True
+    # The best match of the latest search imports packages.
+    expects_packages: bool = False
 
     @property
     def folder(self) -> Folder:
@@ -187,7 +189,7 @@ class Report:
 
     text: str
     ok: bool = True
-    # The files that a run made, as paths in the thread's folder.
+    # The files that a run made or shows the model, as paths in the thread's folder.
     files: tuple[str, ...] = ()
     # What to tell the person in the model's place, if the call was final and nothing needs explaining.
     answer: str | None = None

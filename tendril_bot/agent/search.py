@@ -96,7 +96,7 @@ class Searching:
             ending.detail = "Nothing fits"
             if tools:
                 ending.detail = f"Closest: {', '.join(tool.name for tool in tools)}"
-        scope.services.sandbox.prepare(scope.folder.path, imports=any(tool.packages for tool in tools[:1]))
+        scope.expects_packages = any(tool.packages for tool in tools[:1])
         extras = {tool.name for tool in tools if tool.audience == PROVIDED and tool.name not in readers}
         return match_list([tool.definition for tool in tools], has_shown, examples=examples, extras=extras)
 

@@ -36,6 +36,11 @@ class Toolbox:
         self.keep_output = executing.outputs.keep
         self.as_answer = executing.outputs.as_answer
 
+    def expect(self, name: str) -> None:
+        """Has Deno started while the model writes out a call that may run code."""
+        if name != specs.SEARCH["name"]:
+            self.scope.services.sandbox.prepare(self.scope.folder.path, self.scope.expects_packages)
+
     async def call(self, name: str, given: object) -> Report:
         """Carries out one call to one of the three tools. Whatever goes wrong is in the report."""
         if name not in self._handlers:

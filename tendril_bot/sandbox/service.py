@@ -67,7 +67,7 @@ class Sandbox:
         (log.info if self._wall.is_whole else log.warning)("sandbox ready", wall=self.wall)
 
     def prepare(self, folder: Path, imports: bool = False) -> None:
-        """Starts a process for this folder while the model thinks."""
+        """Starts a process for this folder's next run."""
         self._spares.want(Plan(folder, "warm" if imports else "ready"))
 
     async def prepared(self) -> None:
@@ -94,7 +94,6 @@ class Sandbox:
                 await link(process, code, record, self._settings)
             except BaseException:
                 process.kill()
-                self._spares.replace(folder, record)
                 raise
         self._spares.put_back(process)
         return str(record)
@@ -112,7 +111,6 @@ class Sandbox:
                     result = await execute(process, job, record, self._network, self._settings, adapters)
                 finally:
                     process.kill()
-            self._spares.replace(job.folder, record)
         except Refusal as refusal:
             result = _not_started(str(refusal))
         except OSError as error:

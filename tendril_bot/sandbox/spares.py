@@ -1,4 +1,4 @@
-"""Processes started ahead for threads whose model is still thinking."""
+"""Processes started ahead for threads whose model is writing out a call."""
 
 import asyncio
 import os
@@ -14,8 +14,6 @@ from tendril_bot.sandbox.record import Record
 from tendril_bot.settings import Settings
 
 CORES = os.cpu_count() or 1
-# The run that just ended still has its records to write, and its turn may end with it.
-_REPLACEMENT_DELAY = 0.05
 
 
 @dataclass
@@ -43,11 +41,7 @@ class Spares:
         if not self._settings.max_spares:
             return
         turn = self._renew(plan)
-        if plan.warmth == "warm" and turn.plan.warmth != "warm":
-            turn.plan = plan
-            if turn.spare is not None and self._is_quiet:
-                turn.spare.kill()
-                turn.spare = None
+        turn.plan = plan
         turn.wants_spare = turn.spare is None
         self._fill_soon()
 
@@ -79,13 +73,6 @@ class Spares:
         else:
             turn.spare = process
             turn.wants_spare = False
-
-    def replace(self, folder: Path, record: Record) -> None:
-        """Most turns run one tool, so a second spare is a guess, and made only on a quiet machine."""
-        if folder in self._turns and self._is_quiet:
-            plan = Plan(folder, "warm" if record.imports else "ready")
-            self._turns[folder].plan = plan
-            self._fillers.append(asyncio.create_task(self._want_later(plan)))
 
     async def settled(self) -> None:
         """Waits until every spare that can start now is ready."""
@@ -128,11 +115,6 @@ class Spares:
             return spare
         spare.kill()
         return None
-
-    async def _want_later(self, plan: Plan) -> None:
-        await asyncio.sleep(_REPLACEMENT_DELAY)
-        if plan.folder in self._turns:
-            self.want(plan)
 
     def _fill_soon(self) -> None:
         self._fillers = [filler for filler in self._fillers if not filler.done()]

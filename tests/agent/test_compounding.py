@@ -6,6 +6,7 @@ import json
 
 from PIL import Image
 
+from tendril_bot.sandbox.process import Process
 from tendril_bot.store.store import open_store
 from tests.harness import build, execute, repeat_result
 from tests.slack.team import POST, ask_for_card, card_in, make, said, settled, use
@@ -20,6 +21,13 @@ def final(name, **args):
 
 def one_off(code, **given):
     return call("registerCapability", {"code": code, "keep": False} | given)
+
+
+def last_result(model):
+    [result] = [
+        block["toolResult"] for block in model.requests[-1].body["messages"][-1]["content"] if "toolResult" in block
+    ]
+    return result
 
 
 async def test_a_final_run_answers_in_one_call_unless_something_needs_the_model(bot, slack, model):
@@ -88,10 +96,23 @@ async def test_a_url_or_a_file_brings_its_reader_and_the_model_sees_pictures(bot
     drawing = "await Deno.writeFile('out/a.png', Uint8Array.fromBase64(args.png));"
     args = {"png": base64.b64encode(picture.getvalue()).decode()}
     await bot.ask(slack.alice, slack.general, "draw", one_off(drawing, args=args), "It is black.")
-    [result] = [
-        block["toolResult"] for block in model.requests[-1].body["messages"][-1]["content"] if "toolResult" in block
-    ]
-    assert result["content"][1]["image"]["format"] == "png"
+    assert last_result(model)["content"][1]["image"]["format"] == "png"
+
+    showing = "await Deno.writeFile('a.png', Uint8Array.fromBase64(args.png)); console.log('[Picture: a.png]');"
+    answer = await bot.ask(slack.alice, slack.general, "look", one_off(showing, args=args, final=True), "Black again.")
+    assert last_result(model)["content"][1]["image"]["format"] == "png"
+    assert "Delivered" not in last_result(model)["content"][0]["text"]
+    assert answer.shown.startswith("Black again.")
+
+
+async def test_deno_starts_only_once_the_model_begins_a_call(bot, slack, monkeypatch):
+    started = []
+    start = Process.__init__
+    monkeypatch.setattr(Process, "__init__", lambda self, plan, *rest: started.append(plan) or start(self, plan, *rest))
+    await bot.ask(slack.alice, slack.general, "chart it", call("searchCapabilities", {"query": "chart"}), "No.")
+    assert not started
+    await bot.ask(slack.alice, slack.general, "add", one_off("console.log(1 + 1)"), "Two.")
+    assert [plan.warmth for plan in started] in (["ready"], ["warm"])
 
 
 async def test_a_held_change_waits_for_its_owner_and_schedules_are_named(bot, slack):

@@ -173,5 +173,6 @@ async def test_an_old_history_with_its_pictures_inside_still_opens(settings, mod
 
 async def test_a_run_shows_its_first_few_pictures(settings, folder):
     paths = [share(settings, name, red_png()).path for name in ["sums.csv", *(f"{number}.png" for number in range(6))]]
-    blocks = await media.picture_blocks(paths, folder)
+    *blocks, rest = await media.picture_blocks(paths, folder)
+    assert "not shown 4.png, 5.png" in rest["text"]
     assert [media.path_of(block) for block in blocks] == ["0.png", "1.png", "2.png", "3.png"]

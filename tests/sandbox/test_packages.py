@@ -204,7 +204,7 @@ async def test_a_peer_keeps_its_version_in_a_process_that_was_started_ahead(benc
     record = await bench.sandbox.check(show("npm:client@1"), bench.folder)
     for _ in range(2):
         assert await bench.output(show("npm:client@1"), packages=record) == "leaf 1.0"
-        await bench.sandbox.prepared()
+        await bench.prepare(imports=True)
 
 
 async def test_a_native_add_on_is_named_with_what_to_use_instead(bench, npm):

@@ -16,7 +16,7 @@ async def test_a_spare_serves_the_check_and_then_one_run(bench):
     (spare,) = deno_processes(bench.folder)
     await bench.sandbox.check(PID, bench.folder)
     assert await bench.json(PID) == spare.pid
-    await bench.sandbox.prepared()
+    await bench.prepare()
     (next_spare,) = deno_processes(bench.folder)
     assert await bench.json(PID) == next_spare.pid != spare.pid
 
@@ -40,7 +40,7 @@ async def test_spares_are_bounded_and_a_release_makes_room(open_bench):
     assert sorted(path.name for path in bench.folder.iterdir()) == ["000", "001", "002"]
 
 
-async def test_a_busy_machine_starts_no_second_spare(open_bench):
+async def test_a_run_makes_room_for_another_threads_spare_and_gets_no_second(open_bench):
     bench = await open_bench(max_spares=1)
     await bench.prepare()
     bench.sandbox.prepare(bench.folder.with_name("waiting"))

@@ -59,7 +59,7 @@ function setUpGlobals(connect) {
 async function main(connect, base) {
   setUpGlobals(connect);
 
-  // A process that was started ahead pays now, while the model thinks, for what Deno loads on first use.
+  // A process that was started ahead pays now, while the model writes, for what Deno loads on first use.
   if (warmth === "warm") {
     await loadAdapters(["http", "files"], base);
     await import(new URL("warm.cjs", base).href);
