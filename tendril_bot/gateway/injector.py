@@ -2,22 +2,20 @@
 
 import base64
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote
 
 from multidict import CIMultiDict
 from yarl import URL
 
 from tendril_bot.domain import Refusal
-from tendril_bot.domain.hosts import host_matches
-from tendril_bot.gateway.outgoing import READ_METHODS
+from tendril_bot.gateway.outgoing import Outgoing
 from tendril_bot.gateway.scrub import Scrubber
-from tendril_bot.sandbox.job import Credential, Job
 
 _PLACEHOLDER = re.compile(r"\{\{secret:([\w.-]+)\}\}")
 _MAYBE_ENCODED = re.compile(r"(?:\{|%7[Bb]){2}secret(?::|%3[Aa])([\w.-]+)(?:\}|%7[Dd]){2}")
 _IN_BODY = re.compile(_MAYBE_ENCODED.pattern.encode())
-_METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 
 
 def placeholder(name: str) -> str:
@@ -31,21 +29,6 @@ def names_in(url: URL, headers: CIMultiDict[str]) -> set[str]:
         names.update(_PLACEHOLDER.findall(value))
         names.update(_PLACEHOLDER.findall(_basic_login(value)))
     return names
-
-
-def overrides_method(url: URL, headers: CIMultiDict[str]) -> bool:
-    """Says whether the request asks the server to take it for one with another method."""
-    # Many servers read an underscore in a header's name as a hyphen.
-    return "_method" in url.query or any(name.lower().replace("_", "-") in _METHOD_OVERRIDES for name in headers)
-
-
-def require_destination(name: str, hosts: Sequence[str], url: URL, private_hosts: Sequence[str]) -> None:
-    host = url.raw_host or ""
-    port = url.port or 0
-    if not host_matches(host, port, hosts):
-        raise Refusal(f"The secret {name} may be sent only to {', '.join(hosts)}, not to {host}.")
-    if url.scheme != "https" and not host_matches(host, port, private_hosts):
-        raise Refusal(f"The secret {name} is sent only over HTTPS. Use an https:// URL.")
 
 
 def require_none_in_body(body: bytes, names: Collection[str]) -> None:
@@ -62,34 +45,32 @@ def require_none_in_body(body: bytes, names: Collection[str]) -> None:
             )
 
 
-def undeclared(name: str) -> Refusal:
-    return Refusal(f"This tool does not declare the secret {name}. Register it with that in definition.secrets.")
-
-
-def not_a_read(name: str, reads: str = "GET and HEAD") -> Refusal:
-    return Refusal(
-        f"The secret {name} is sent only with {reads}, because this tool does not declare that it writes. "
-        "Register it again with definition.writes set to true."
-    )
-
-
+@dataclass
 class Filler:
-    """Fills in placeholders. `credential` gives the secret of a name, or refuses it for this request."""
+    """Fills in placeholders. One with no value is refused, for the reason in `refusals` or else as undeclared."""
 
-    def __init__(self, credential: Callable[[str], Credential], scrubber: Scrubber) -> None:
-        self._credential = credential
-        self._scrubber = scrubber
+    scrubber: Scrubber
+    values: dict[str, str] = field(default_factory=dict, repr=False)
+    refusals: dict[str, Refusal] = field(default_factory=dict)
+    allowed_in_query: set[str] = field(default_factory=set)
 
-    def fill(self, url: URL, headers: CIMultiDict[str], redirected: bool) -> tuple[URL, CIMultiDict[str]]:
+    def fill(self, request: Outgoing) -> Outgoing:
         filled: CIMultiDict[str] = CIMultiDict()
-        for name, value in (*headers.items(), *_login_header(url, headers)):
+        for name, value in (*request.headers.items(), *_login_header(request.url, request.headers)):
             try:
                 filled.add(name, self._header(value))
             except Refusal:
                 # A download often redirects to a storage host, which needs no secret and must not get one.
-                if not redirected:
+                if not request.redirected:
                     raise
-        return self._url(url), filled
+        return replace(request, url=self._url(request.url), headers=filled)
+
+    def _value(self, name: str) -> str:
+        if name in self.values:
+            return self.values[name]
+        raise self.refusals.get(name) or Refusal(
+            f"This tool does not declare the secret {name}. Register it with that in definition.secrets."
+        )
 
     def _header(self, value: str) -> str:
         login = _basic_login(value)
@@ -97,11 +78,11 @@ class Filler:
             return self._text(value)
         scheme, _, token = value.partition(" ")
         real = base64.b64encode(self._text(login).encode(errors="surrogateescape")).decode()
-        self._scrubber.also(real, token)
+        self.scrubber.also(real, token)
         return f"{scheme} {real}"
 
     def _text(self, text: str) -> str:
-        return _PLACEHOLDER.sub(lambda match: self._credential(match[1]).value, text)
+        return _PLACEHOLDER.sub(lambda match: self._value(match[1]), text)
 
     def _url(self, url: URL) -> URL:
         url = url.with_user(None).with_fragment(None)
@@ -115,40 +96,13 @@ class Filler:
         return URL(address + mark + "&".join(pairs), encoded=True)
 
     def _query_value(self, match: re.Match[str]) -> str:
-        credential = self._credential(match[1])
-        if not credential.allow_in_query:
+        name = match[1]
+        value = self._value(name)
+        if name not in self.allowed_in_query:
             raise Refusal(
-                f"The secret {credential.name} may not go in a URL. "
-                "Put it in a header, or ask its owner to allow it in queries."
+                f"The secret {name} may not go in a URL. Put it in a header, or ask its owner to allow it in queries."
             )
-        return quote(credential.value, safe="")
-
-
-class SecretInjector:
-    """Applies a job's fixed `credentials`, and refuses any placeholder that is left."""
-
-    def __init__(self, job: Job, method: str, url: URL, private_hosts: tuple[str, ...], scrubber: Scrubber) -> None:
-        self._job = job
-        self._url = url
-        self._is_read = method in READ_METHODS
-        self._private_hosts = private_hosts
-        self._filler = Filler(self._credential, scrubber)
-        self._credentials = {credential.name: credential for credential in job.credentials}
-
-    def apply(self, headers: CIMultiDict[str], redirected: bool, body: bytes = b"") -> tuple[URL, CIMultiDict[str]]:
-        require_none_in_body(body, self._credentials)
-        if overrides_method(self._url, headers):
-            self._is_read = False
-        return self._filler.fill(self._url, headers, redirected)
-
-    def _credential(self, name: str) -> Credential:
-        credential = self._credentials.get(name)
-        if credential is None:
-            raise undeclared(name)
-        require_destination(name, credential.hosts, self._url, self._private_hosts)
-        if not self._is_read and not self._job.writes:
-            raise not_a_read(name)
-        return credential
+        return quote(value, safe="")
 
 
 def _login_header(url: URL, headers: CIMultiDict[str]) -> list[tuple[str, str]]:

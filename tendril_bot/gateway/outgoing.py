@@ -9,6 +9,7 @@ from yarl import URL
 
 READ_METHODS = ("GET", "HEAD")
 _BODY_HEADERS = ("content-encoding", "content-language", "content-location", "content-type")
+_METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 _ORIGIN_HEADERS = ("authorization", "cookie")
 
 
@@ -28,6 +29,13 @@ class Outgoing:
     is_read: bool = False
     # Awaited if the host answers 401. It says whether there is a new token to try, and may raise `Refusal`.
     on_unauthorized: Callable[[], Awaitable[bool]] | None = field(default=None, repr=False)
+
+    @property
+    def overrides_method(self) -> bool:
+        """Says whether it asks the server to take it for one with another method."""
+        # Many servers read an underscore in a header's name as a hyphen.
+        names = (name.lower().replace("_", "-") for name in self.headers)
+        return "_method" in self.url.query or any(name in _METHOD_OVERRIDES for name in names)
 
     def after_redirect(self, status: int, target: URL) -> "Outgoing":
         """Returns the next request by the rules of the Fetch standard, as `follow` does in the sandbox."""

@@ -5,11 +5,9 @@ import html
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import quote
-
-from tendril_bot.sandbox.job import Credential
 
 # A shorter piece of base64 would turn up in innocent data.
 _SHORTEST_ENCODED = 6
@@ -28,7 +26,7 @@ class _Find(NamedTuple):
 class Scrubber:
     """Searches data as it is, and again with its escapes undone. Both take linear time, whatever the secret is."""
 
-    def __init__(self, credentials: Iterable[Credential]) -> None:
+    def __init__(self) -> None:
         self._values: set[str] = set()
         self._extras: set[str] = set()
         # Each form of a secret, and what takes its place.
@@ -37,8 +35,6 @@ class Scrubber:
         self._escapes: dict[bytes, bytes] = {}
         self._alphabet = b""
         self._longest = 0
-        for credential in credentials:
-            self.add(credential.value, f"{{{{secret:{credential.name}}}}}")
 
     def add(self, value: str, stand_in: str) -> None:
         """Adds a secret value in all its encodings. Adding the same one again costs nothing."""

@@ -16,7 +16,7 @@ from tendril_bot.domain import Refusal
 from tendril_bot.domain.hosts import host_matches
 from tendril_bot.gateway.allowance import Allowance
 from tendril_bot.gateway.calls import Calls
-from tendril_bot.gateway.injector import SecretInjector
+from tendril_bot.gateway.injector import Filler
 from tendril_bot.gateway.outgoing import READ_METHODS, Outgoing
 from tendril_bot.gateway.relay import Relay, request_headers
 from tendril_bot.gateway.scrub import Scrubber
@@ -74,9 +74,8 @@ class Clearance:
                 f"{str(written)[:100]} is not a secret of this tool that holds a URL. "
                 "Declare one in definition.secrets, or write the URL out and put the secret in a header."
             )
-        injector = SecretInjector(self._job, request.method, request.url, self._settings.private_hosts, self._scrubber)
-        url, headers = injector.apply(request.headers, redirected=request.redirected, body=request.body)
-        return replace(request, url=url, headers=headers)
+        # With no values, it refuses any placeholder that is left.
+        return Filler(self._scrubber).fill(request)
 
     async def _admit(self, url: URL, shown_as: str | None) -> None:
         host = url.raw_host
@@ -114,13 +113,13 @@ class Gateway:
         self.refusals: dict[str, None] = {}
         self._job = job
         self._upstream = upstream
-        self._scrubber = Scrubber(job.credentials)
+        self._scrubber = Scrubber()
         self._allowance = Allowance(settings)
         self._clearance = Clearance(job, self._scrubber, settings)
         self._calls = Calls(job)
         self._relay = Relay(
             self._scrubber,
-            has_secrets=bool(job.credentials or job.authorizers),
+            has_secrets=bool(job.authorizers),
             allowance=self._allowance,
             note=self._note,
         )

@@ -64,7 +64,7 @@ class ServerLink:
     # Held for the whole exchange. Waiting for it counts towards the time limit.
     slot: AbstractAsyncContextManager[object] = field(default_factory=nullcontext)
 
-    scrubber: Scrubber = field(default_factory=lambda: Scrubber(()))
+    scrubber: Scrubber = field(default_factory=Scrubber)
     contacted: dict[str, None] = field(default_factory=dict)
     # Whether a tools/call has gone out, and was not turned away unread.
     has_called: bool = False

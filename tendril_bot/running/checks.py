@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from tendril_bot.domain import Refusal, Run, Session
-from tendril_bot.gateway.injector import overrides_method
 from tendril_bot.gateway.outgoing import READ_METHODS, Outgoing
 from tendril_bot.running.context import CheckSkipped, RunContext
 from tendril_bot.sandbox import Folder, Sandbox
@@ -24,7 +23,7 @@ class ReadsOnly:
         self._context = context
 
     async def authorize(self, request: Outgoing) -> Outgoing:
-        if request.is_read or (request.method in READ_METHODS and not overrides_method(request.url, request.headers)):
+        if request.is_read or (request.method in READ_METHODS and not request.overrides_method):
             return request
         raise withhold(self._context, request.method)
 

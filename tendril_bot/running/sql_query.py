@@ -69,7 +69,7 @@ def sql_query_built_in(vault: Vault) -> BuiltIn:
         kind = KINDS[secret.kind]
         if secret.kind != "postgres":
             raise kind.misused(secret)
-        use = vault.use(context.caller, secret, Scrubber(()))
+        use = vault.use(context.caller, secret, Scrubber())
         kind.hide(use)
         context.contacted[kind.address(use.value)[0]] = None
         params = [_parameter(value) for value in args.get("params", ())]

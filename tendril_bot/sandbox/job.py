@@ -3,25 +3,13 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from tendril_bot.domain import Json, Refusal
-
-if TYPE_CHECKING:
-    from tendril_bot.gateway.outgoing import Authorizer
-    from tendril_bot.gateway.scrub import Scrubber
+from tendril_bot.gateway.outgoing import Authorizer
+from tendril_bot.gateway.scrub import Scrubber
 
 MAX_DEPTH = 100
-
-
-@dataclass(frozen=True)
-class Credential:
-    """A secret that the gateway may swap in for `{{secret:NAME}}`. It never enters the Deno process."""
-
-    name: str
-    value: str = field(repr=False)
-    hosts: tuple[str, ...]
-    allow_in_query: bool = False
 
 
 class State(Protocol):
@@ -46,14 +34,13 @@ class Job:
     # What `Sandbox.resolve` or `Sandbox.check` returned for this code.
     packages: str = ""
     hosts: tuple[str, ...] | None = None
-    credentials: tuple[Credential, ...] = ()
     writes: bool = False
     state: State | None = None
     tools: Tools | None = None
     # A run that another run called is inside its parent's slot, and takes none of its own.
     is_child: bool = False
-    # The gateway builds each once, and passes every request through them in order, and then through `credentials`.
-    authorizers: Sequence[Callable[["Scrubber"], "Authorizer"]] = ()
+    # The gateway builds each once, and passes every request through them in order.
+    authorizers: Sequence[Callable[[Scrubber], Authorizer]] = ()
     # Awaited with the host and port of every request, before any authorizer acts for that host. May raise `Refusal`.
     guard: Callable[[str, int], Awaitable[None]] | None = None
     # The gateway notes each host here, in order, so that a stopped run can still be accounted for.

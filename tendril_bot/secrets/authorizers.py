@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from tendril_bot.domain import Refusal
+from tendril_bot.domain.hosts import host_matches
 from tendril_bot.domain.text import clip
 from tendril_bot.gateway import injector
 from tendril_bot.gateway.injector import placeholder
 from tendril_bot.gateway.outgoing import Outgoing
-from tendril_bot.sandbox.job import Credential
 from tendril_bot.secrets.kinds import KINDS
 from tendril_bot.secrets.kinds.base import Use
 from tendril_bot.secrets.reads import is_read
@@ -95,8 +95,7 @@ class HeaderAuthorizer:
         return None
 
     async def _fill(self, request: Outgoing) -> Outgoing:
-        credentials: dict[str, Credential] = {}
-        refusals: dict[str, Refusal] = {}
+        filler = injector.Filler(self._scrubber)
         verdicts = []
         for name in sorted(injector.names_in(request.url, request.headers) & self._uses.keys()):
             use = self._uses[name]
@@ -104,38 +103,39 @@ class HeaderAuthorizer:
                 verdicts.append(await _admit(use, request, self._writes))
             except Refusal as refusal:
                 # Whether this ends the request depends on where the placeholder stands.
-                refusals[name] = refusal
+                filler.refusals[name] = refusal
                 continue
-            value = await KINDS[use.secret.kind].text(use)
-            credentials[name] = Credential(name, value, use.secret.hosts, use.secret.allow_in_query)
-
-        def credential(name: str) -> Credential:
-            if name not in credentials:
-                raise refusals.get(name) or injector.undeclared(name)
-            return credentials[name]
-
-        filler = injector.Filler(credential, self._scrubber)
-        url, headers = filler.fill(request.url, request.headers, request.redirected)
-        request = replace(request, url=url, headers=headers)
-        if not credentials:
+            filler.values[name] = await KINDS[use.secret.kind].text(use)
+            if use.secret.allow_in_query:
+                filler.allowed_in_query.add(name)
+        request = filler.fill(request)
+        if not filler.values:
             return request
-        return replace(request, is_read=all(verdicts), on_unauthorized=partial(self._rejected, credentials))
+        return replace(request, is_read=all(verdicts), on_unauthorized=partial(self._rejected, filler.values))
 
-    async def _rejected(self, credentials: dict[str, Credential]) -> bool:
+    async def _rejected(self, sent: dict[str, str]) -> bool:
         """Renews each token once in a run, since a host that refuses the new one as well would refuse any."""
         has_new = False
-        for name, credential in credentials.items():
+        for name, value in sent.items():
             use = self._uses[name]
-            if self._refused.setdefault(name, credential.value) == credential.value:
-                has_new |= await KINDS[use.secret.kind].renew(use, credential.value)
+            if self._refused.setdefault(name, value) == value:
+                has_new |= await KINDS[use.secret.kind].renew(use, value)
         return has_new
 
 
 async def _admit(use: Use, request: Outgoing, writes: bool) -> bool:
     """Refuses a request that the secret may not go with. Otherwise says whether it only reads."""
     secret = use.secret
-    injector.require_destination(secret.name, secret.hosts, request.url, use.settings.private_hosts)
+    host = request.url.raw_host or ""
+    port = request.url.port or 0
+    if not host_matches(host, port, secret.hosts):
+        raise Refusal(f"The secret {secret.name} may be sent only to {', '.join(secret.hosts)}, not to {host}.")
+    if request.url.scheme != "https" and not host_matches(host, port, use.settings.private_hosts):
+        raise Refusal(f"The secret {secret.name} is sent only over HTTPS. Use an https:// URL.")
     reads = is_read(request, secret.policy, by_nature=await KINDS[secret.kind].is_read(use, request))
     if not reads and not writes:
-        raise injector.not_a_read(secret.name, reads_of(secret))
+        raise Refusal(
+            f"The secret {secret.name} is sent only with {reads_of(secret)}, because this tool does not declare that"
+            " it writes. Register it again with definition.writes set to true."
+        )
     return reads

@@ -8,7 +8,6 @@ from urllib.parse import unquote
 
 from graphql import FragmentDefinitionNode, GraphQLError, OperationDefinitionNode, OperationType, parse
 
-from tendril_bot.gateway.injector import overrides_method
 from tendril_bot.gateway.outgoing import READ_METHODS, Outgoing
 from tendril_bot.store.secrets import Policy
 
@@ -29,7 +28,7 @@ _CONTENT_TYPE = re.compile(r"""(application/json|application/graphql|text/plain)
 
 def is_read(request: Outgoing, policy: Policy, by_nature: bool) -> bool:
     """`by_nature` says whether the secret's kind takes it for a read, as most do a GET."""
-    if overrides_method(request.url, request.headers):
+    if request.overrides_method:
         return False
     if not by_nature and not _is_listed(request, policy.reads):
         return False

@@ -236,7 +236,7 @@ class Vault:
                     f"The secret {secret.name} was set by someone whose account is deactivated, so it no longer works."
                     " An admin can set it again."
                 )
-            await KINDS[secret.kind].require_ready(self.use(caller, secret, Scrubber(())))
+            await KINDS[secret.kind].require_ready(self.use(caller, secret, Scrubber()))
         return secrets
 
     async def connectable(self, caller: Caller, name: str) -> Secret:
@@ -265,7 +265,7 @@ class Vault:
         if not secrets:
             return job
         # Unlocked now, so that a wrong key is the run's refusal and not a failed request's.
-        unlocked = [self.use(caller, secret, Scrubber(())) for secret in secrets]
+        unlocked = [self.use(caller, secret, Scrubber()) for secret in secrets]
 
         def for_urls(scrubber: Scrubber) -> Authorizer:
             return UrlAuthorizer([replace(use, scrubber=scrubber) for use in unlocked], job.writes)

@@ -8,7 +8,8 @@ from aiohttp import web
 from yarl import URL
 
 from tendril_bot.domain import Refusal
-from tendril_bot.sandbox import Credential, Job
+from tendril_bot.sandbox import Job
+from tests.gateway.conftest import VALUE
 
 HOOK = "{{secret:HOOK}}"
 PATH = "/hooks/hunter2-0123456789"
@@ -51,7 +52,7 @@ def hook(url):
     return lambda scrubber: Hook()
 
 
-async def test_every_hop_passes_the_authorizers_in_order_and_then_the_credentials(online, site, other):
+async def test_every_hop_passes_the_authorizers_in_order(online, key, site, other):
     first = Stamp("hunter2-first")
     second = Stamp("hunter2-second")
     other.page("/", base64.b64encode(b"hunter2-first") + b" hunter2-second")
@@ -59,14 +60,13 @@ async def test_every_hop_passes_the_authorizers_in_order_and_then_the_credential
     shown = await online.json(
         SHOW,
         {"url": f"{site.url}/redirect?status=307&to={other.url}", "init": init},
-        authorizers=[first.build, second.build],
-        credentials=(Credential("KEY", "the key", (site.host,)),),
+        authorizers=[first.build, second.build, *(await key(site, writes=True))["authorizers"]],
         writes=True,
     )
     assert first.builds == 1
     assert [(seen.body, seen.redirected) for seen in first.seen] == [(b"sent", False), (b"sent", True)]
     assert other.seen[0].headers["x-stamp"] == "hunter2-firsthunter2-second"
-    assert site.seen[0].headers["x-key"] == "the key"
+    assert site.seen[0].headers["x-key"] == VALUE
     assert shown["text"] == "{{secret:STAMP}}== {{secret:STAMP}}"
 
 

@@ -10,14 +10,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies
 
 from tendril_bot.domain import Refusal
-from tendril_bot.gateway.scrub import Scrubber
 from tendril_bot.gateway.server import Gateway
 from tendril_bot.gateway.upstream import Upstream
-from tendril_bot.sandbox import Credential, Job
+from tendril_bot.sandbox import Job
 from tendril_bot.sandbox.execution import explain, has_stack_trace, import_advice
 from tendril_bot.sandbox.limits import exit_limit
 from tendril_bot.sandbox.syntax import find_packages, find_unused_entry
 from tendril_bot.settings import Settings
+from tests.gateway.test_secrets import scrubber_of
 
 HOLE = "{{secret:KEY}}"
 
@@ -75,7 +75,7 @@ def test_the_longest_good_code_is_parsed():
 @pytest.mark.parametrize("unit", ["a", "a/", "%41"])
 def test_a_secret_that_repeats_itself_is_found_in_data_that_nearly_does(unit):
     secret = unit * 20_000 + "END"
-    scrubber = Scrubber([Credential("KEY", secret, ())])
+    scrubber = scrubber_of(secret)
     filler = unit * 300_000 + "!"
     assert scrubber.text(f"{filler}{quote(secret, safe='')}") == f"{filler}{HOLE}"
 
@@ -98,7 +98,7 @@ ESCAPERS = [
 )
 def test_only_the_secret_is_replaced_among_other_escapes(middle, escape, filler, size):
     secret = f"key{middle}key"
-    stream = Scrubber([Credential("KEY", secret, ())]).stream()
+    stream = scrubber_of(secret).stream()
     data = f"{filler}{escape(secret)}{filler}".encode()
     pieces = [stream.feed(data[start : start + size]) for start in range(0, len(data), size)]
     assert b"".join([*pieces, stream.finish()]).decode() == f"{filler}{HOLE}{filler}"
