@@ -19,15 +19,19 @@ from tendril_bot.domain.messages import (
 from tendril_bot.domain.people import (
     AUDIENCE_PATTERN,
     EVERYONE,
+    HOME,
     ID_PATTERN,
     LOCAL_WORKSPACE,
     OPERATOR,
     PROVIDED,
     Caller,
+    Destination,
     Person,
+    Readers,
     Session,
     channel_audience,
     dm_audience,
+    is_person,
 )
 from tendril_bot.domain.runs import Approval, ApprovalKind, Run
 from tendril_bot.domain.tools import SECRET_NAME_PATTERN, Definition, Json, Kind, Tool, VersionStatus
@@ -36,6 +40,7 @@ __all__ = [
     "AUDIENCE_PATTERN",
     "CONTROLS",
     "EVERYONE",
+    "HOME",
     "ID_PATTERN",
     "LOCAL_WORKSPACE",
     "OPERATOR",
@@ -49,6 +54,7 @@ __all__ = [
     "Call",
     "Caller",
     "Definition",
+    "Destination",
     "Done",
     "Event",
     "Invoke",
@@ -60,6 +66,7 @@ __all__ = [
     "Outcome",
     "Person",
     "Posting",
+    "Readers",
     "Refusal",
     "Request",
     "Resume",
@@ -74,4 +81,5 @@ __all__ = [
     "Work",
     "channel_audience",
     "dm_audience",
+    "is_person",
 ]

@@ -8,6 +8,8 @@ EVERYONE = "workspace"
 # What the host provides: built-ins, standard tools and MCP tools. A workspace's own tool of the same name wins.
 PROVIDED = "provided"
 LOCAL_WORKSPACE = "local"
+# The channel of a session that belongs to App Home.
+HOME = "home"
 # The id of a workspace, channel or person. Ids become parts of paths.
 ID_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 AUDIENCE_PATTERN = rf"{EVERYONE}|(user|channel):{ID_PATTERN}"
@@ -19,6 +21,11 @@ def channel_audience(channel: str) -> str:
 
 def dm_audience(user: str) -> str:
     return f"user:{user}"
+
+
+def is_person(place: str) -> bool:
+    """A place is a channel's id, or a person's id for their DM."""
+    return place.startswith(("U", "W"))
 
 
 @dataclass(frozen=True)
@@ -49,12 +56,36 @@ class Session:
         return f"{self.workspace}/{self.channel}/{self.thread}"
 
 
+@dataclass(frozen=True)
+class Destination:
+    """A place in which something is to be posted."""
+
+    id: str
+    # As a sentence names it to those who read the request.
+    name: str
+    has_outsiders: bool = False
+
+
+@dataclass(frozen=True)
+class Readers:
+    """The places that get an answer."""
+
+    places: tuple[str, ...]
+    # People from another organisation read one of them.
+    has_outsiders: bool = False
+
+    def is_only(self, user: str) -> bool:
+        return self.places == (user,)
+
+
 class Lookup(Protocol):
     """Asks a caller's transport about what may have changed since the turn began."""
 
     async def refreshed(self, caller: "Caller") -> "Caller": ...
 
     async def is_active(self, user: str) -> bool: ...
+
+    async def may_read(self, caller: "Caller", audience: str, place: str) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -81,6 +112,27 @@ class Caller:
     async def is_active(self, user: str) -> bool:
         """Says whether a person's account in this workspace still works. It may use the network."""
         return await self.lookup.is_active(user) if self.lookup else True
+
+    async def may_read(self, audience: str, place: str = "") -> bool:
+        """Says whether everyone who reads `place`, or else this answer, may see what belongs to an audience.
+
+        `EVERYONE` is closed to guests and outsiders. It may use the network, and in doubt it says no.
+        """
+        if self.lookup:
+            return await self.lookup.may_read(self, audience, place)
+        if audience == EVERYONE:
+            return not self.has_outsiders
+        places = (place,) if place else self.readers.places
+        return all(audience in (channel_audience(each), dm_audience(each)) for each in places)
+
+    @property
+    def place(self) -> str:
+        """Where the person reads the answer. A surface that only they see counts as their DM."""
+        return self.person.id if dm_audience(self.person.id) in self.audiences else self.session.channel
+
+    @property
+    def readers(self) -> Readers:
+        return Readers(tuple(dict.fromkeys([self.place, self.posts_to or self.place])), self.has_outsiders)
 
     @property
     def workspace(self) -> str:

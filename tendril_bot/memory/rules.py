@@ -126,7 +126,7 @@ def readable_range(caller: Caller) -> FactRange:
 def managed_range(caller: Caller) -> FactRange:
     """Adds, where only this person is looking, what they said elsewhere, so that they can always delete it."""
     visible = readable_range(caller)
-    if dm_audience(caller.person.id) in visible.audiences:
+    if caller.readers.is_only(caller.person.id):
         return replace(visible, or_author=caller.person.id)
     return visible
 

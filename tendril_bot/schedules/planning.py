@@ -6,7 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from tendril_bot.domain import OPERATOR, Ask, Call, Caller, Invoke, Json, Message, Posting, Refusal, Tool, Work
+from tendril_bot.domain import (
+    OPERATOR,
+    Ask,
+    Call,
+    Caller,
+    Destination,
+    Invoke,
+    Json,
+    Message,
+    Posting,
+    Refusal,
+    Tool,
+    Work,
+)
 from tendril_bot.domain.text import clip, compact
 from tendril_bot.domain.when import At, Cron, Trigger, When, parse_trigger
 from tendril_bot.registry import Registry, check_args
@@ -47,16 +60,6 @@ class SchedulePlan:
     tool: Tool | None
     # People of another organisation read the channel of `to`.
     reaches_outsiders: bool = False
-
-
-@dataclass(frozen=True)
-class Destination:
-    """A channel, or a person's DM."""
-
-    id: str
-    # As a sentence names it.
-    name: str
-    has_outsiders: bool = False
 
 
 class ChannelLookup(Protocol):

@@ -53,8 +53,7 @@ def is_open_read(secret: Secret, definition: Definition) -> bool:
 
 def shows_to_others(secret: Secret, caller: Caller) -> bool:
     """Says whether other people would see what the caller's own account gives."""
-    is_in_private = dm_audience(caller.person.id) in caller.audiences and caller.posts_to in ("", caller.person.id)
-    return secret.is_personal and not is_in_private
+    return secret.is_personal and not caller.readers.is_only(caller.person.id)
 
 
 def _is_within(pattern: str, patterns: tuple[str, ...]) -> bool:

@@ -75,7 +75,8 @@ async def test_to_is_confirmed_once_and_only_its_mentions_ping(bot, slack, model
         ({"to": "#nowhere"}, "#nowhere is neither"),
         ({"to": secret}, "is neither"),
         ({"to": uninvited}, "not been invited"),
-        ({"to": slack.outsider}, "only to people who may use me"),
+        ({"to": slack.outsider}, "only to an active person of this organisation"),
+        ({"to": slack.guest}, "only to people who may use me"),
         ({"mention": ["@channel"]}, "never pinged"),
         ({"mention": [f"U{number:08}" for number in range(21)]}, "at most 20 people"),
     ]

@@ -30,7 +30,7 @@ async def test_list_search_and_show_with_health(bot, slack):
     await make(bot, slack.bob, slack.general, "add_numbers")
     assert "no sky" in await said(bot, slack.bob, 'run get_weather {"fail": true}', slack.general)
     listed = await said(bot, slack.bob, "list")
-    for fact in ("2 tools", "add_numbers", "by @Alice", "2 runs", "50% succeeded", "Last error:"):
+    for fact in ("Tools (2)", "add_numbers", "by @Alice", "2 runs", "50% succeeded", "Last error:"):
         assert fact in listed
     found = await said(bot, slack.bob, "search forecast")
     assert "get_weather" in found and "add_numbers" not in found

@@ -66,7 +66,7 @@ async def test_anywhere_else_the_asker_confirms_the_exact_text(bot, slack):
     assert link_to(slack, posted) in answer.markdown
 
     card = await ask_for_card(bot, slack.alice, slack.general, post("Hello Bob.", to="@Bob"))
-    assert "a DM to Bob" in card.shown and slack.messages(slack.dm(slack.bob)) == []
+    assert "the DM of Bob" in card.shown and slack.messages(slack.dm(slack.bob)) == []
     await approve(bot, card)
     assert [each.shown for each in slack.messages(slack.dm(slack.bob))] == ["Hello Bob.\nPosted for Alice"]
 

@@ -36,7 +36,7 @@ async def test_it_leaves_no_trace_on_disk_and_spares_what_is_shared_or_someone_e
     )
     assert files_holding(bot, PRIVATE) == []
     assert "No schedules" in await said(bot, slack.alice, "schedules")
-    assert "2 tools" in await said(bot, slack.bob, "list")
+    assert "Tools (2)" in await said(bot, slack.bob, "list")
     assert "That run has expired" in (await bot.click_reply(slack.alice, first, "Run again")).shown
     await bot.ask(slack.alice, dm, "hello", "Hello.")
     assert PRIVATE not in model.requests[-1].text

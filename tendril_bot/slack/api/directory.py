@@ -37,6 +37,14 @@ class Profile:
     is_bot: bool
     is_active: bool
 
+    @property
+    def is_full_member(self) -> bool:
+        return not (self.is_guest or self.is_outsider)
+
+    @property
+    def takes_messages(self) -> bool:
+        return self.is_active and not (self.is_bot or self.is_outsider)
+
 
 class Directory:
     def __init__(self, client: SlackClient, settings: Settings, team: str, enterprise: str | None) -> None:
@@ -119,6 +127,18 @@ class Directory:
         roster = await self._roster.get("", self._look_up_roster, FRESH_SECONDS)
         return [self._profiles.last_known(profile.id) or profile for profile in roster]
 
+    async def guests_among(self, users: frozenset[str]) -> frozenset[str]:
+        """Gives those who are not known to be full members. Raises `SlackFailure`.
+
+        The roster lacks whoever has just joined, and the rest of a very large workspace. A few are looked up.
+        """
+        await self.everyone()
+        unknown = [user for user in users if self._profiles.last_known(user) is None]
+        for user in unknown[:MAX_SINGLE_LOOKUPS]:
+            await self.name(user)
+        profiles = filter(None, map(self._profiles.last_known, users))
+        return users - {profile.id for profile in profiles if profile.is_full_member or not profile.is_active}
+
     async def admins(self) -> list[str]:
         """Gives the active admins: first those that the settings name, then the workspace's own."""
         admins = [user for user in self._settings.admins if await self._is_active_here(user)]
@@ -135,9 +155,6 @@ class Directory:
 
     async def channel_name(self, channel: str) -> str:
         return await self.channels.public_name(channel)
-
-    async def audience(self, channel: str, user: str) -> str:
-        return (await self.channels.get_or_assume(channel)).audience(user)
 
     async def _is_active_here(self, user: str) -> bool:
         """The settings name the admins of every workspace, and Slack does not know those of the others."""

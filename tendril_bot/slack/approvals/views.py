@@ -2,14 +2,17 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 
-from tendril_bot.domain import OPERATOR, Approval, Json, Tool
+from tendril_bot.domain import EVERYONE, OPERATOR, PROVIDED, Approval, Json, Person, Tool, dm_audience
 from tendril_bot.domain.text import clip
 from tendril_bot.running import question
 from tendril_bot.running.question import Evidence
 from tendril_bot.slack.tools.views import permissions
 from tendril_bot.slack.views import blocks
+from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window
 from tendril_bot.slack.views.markdown import escape
+from tendril_bot.store.consents import Permission
 
 # With these, a card stays within `blocks.MESSAGE_CHARS`. Arguments are never cut, and code gets what they leave.
 LISTING_CHARS = 6000
@@ -17,7 +20,6 @@ MIN_CODE_CHARS = 300
 FAMILY_CHARS = 800
 MAX_LISTINGS = 4
 MAX_CODE_BUTTONS = 15
-MAX_DECISIONS = 5
 # The block that is true only while the card waits.
 WAITING_BLOCK = "waiting"
 CODE_NOT_SHOWN = "Not all of the code is shown here. The buttons open it."
@@ -73,22 +75,58 @@ def settled_card(card: list[Json], verdict: str) -> Json:
     return {"text": blocks.fallback(verdict), "blocks": [*kept, blocks.context(f"*{escape(verdict)}*")]}
 
 
-def decisions(waiting: Sequence[tuple[Approval, Tool]]) -> list[Json]:
-    """Lists, for the Home tab, the cards that wait for this person."""
-    if not waiting:
-        return []
+async def _decisions(viewer: Viewer, window: Window) -> Rows:
+    waiting = await viewer.services.approvals.waiting_for(viewer.caller)
+    return window.rows(waiting, lambda decision: _decision_row(*decision))
+
+
+async def _permissions(viewer: Viewer, window: Window) -> Rows:
+    lasting = await viewer.services.approvals.permissions(viewer.caller)
+    return window.rows(lasting, partial(_permission_row, viewer.caller.person))
+
+
+DECISIONS = PagedList("decisions", "Waiting for you", _decisions)
+# An admin's has everyone's.
+PERMISSIONS = PagedList("permissions", "Lasting approvals", _permissions)
+
+
+def _decision_row(approval: Approval, tool: Tool) -> Json:
     wishes = {
         "secret": "wants {} to use a secret",
         "write": "has a run of {} to confirm",
         "change": "proposes {}",
         "host": "wants {} to reach a new host",
     }
-    rows = [blocks.header(f"Waiting for you ({len(waiting)})")]
-    for approval, tool in waiting[:MAX_DECISIONS]:
-        wish = wishes[approval.kind].format(f"*{tool.label}*")
-        review = blocks.button("Review", "review", approval.id)
-        rows.append(blocks.section(f"{blocks.quiet_mention(approval.requester)} {wish}.", review))
-    return rows
+    wish = wishes[approval.kind].format(f"*{tool.label}*")
+    review = blocks.button("Review", "review", approval.id)
+    return blocks.section(f"{blocks.quiet_mention(approval.requester)} {wish}.", review)
+
+
+def _permission_row(person: Person, permission: Permission) -> Json:
+    holder = blocks.quiet_mention(permission.holder)
+    tool = _permitted_tool(person, permission)
+    secret = f"*{escape(permission.secret)}*"
+    match permission.kind:
+        case "grant":
+            text = f"Grant: {tool} may use the secret {secret}."
+        case "always":
+            text = f"Always allow: {holder} runs {tool} without being asked."
+        case "channel":
+            text = f"Channel: {holder} lets a channel see what their own {secret} gives: <#{permission.channel}>."
+    return blocks.section(text, blocks.button("Revoke", "revoke_permission", permission.key))
+
+
+def _permitted_tool(person: Person, permission: Permission) -> str:
+    """Names a tool only to those who may use it, and to whoever chose Always allow for it."""
+    is_own_choice = permission.kind == "always" and permission.holder == person.id
+    if is_own_choice or permission.tool_audience in (EVERYONE, PROVIDED, dm_audience(person.id)):
+        return f"*{escape(permission.tool)}* v{permission.version}"
+    kind, _, holder = permission.tool_audience.partition(":")
+    if kind == "user":
+        return f"a private tool of {blocks.quiet_mention(holder)}"
+    if kind == "channel":
+        return f"a tool of <#{escape(holder)}>"
+    return "a one-off"
 
 
 def _listings(evidence: Evidence, room: int) -> list[Json]:

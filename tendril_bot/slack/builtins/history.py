@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left
 from datetime import date, datetime, time
 
-from tendril_bot.domain import Caller, Definition, Json, Refusal
+from tendril_bot.domain import HOME, Caller, Definition, Json, Refusal
 from tendril_bot.domain.text import clip, compact, count, well_formed
 from tendril_bot.running.built_ins import BuiltIn, Output
 from tendril_bot.running.context import RunContext
@@ -16,9 +16,8 @@ from tendril_bot.slack.api.channels import Channel
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
 from tendril_bot.slack.builtins.paging import Pager, Period, Thread
-from tendril_bot.slack.builtins.visibility import may_read
 from tendril_bot.slack.inbound import content
-from tendril_bot.slack.inbound.callers import HOME
+from tendril_bot.slack.readers import Readership
 
 FILE_PREFIX = "slack-history-"
 # A schedule would otherwise fill its thread's folder.
@@ -208,7 +207,7 @@ async def _readable_channel(workspace: Workspace, caller: Caller, reference: str
     if not reference and caller.session.channel == HOME:
         raise Refusal("Say which `channel` to read.")
     channel = await workspace.channels.resolve(reference or f"<#{caller.session.channel}>", strict=True)
-    if channel is None or not await may_read(workspace, caller, channel):
+    if channel is None or not await Readership(workspace, caller).sees(channel):
         raise Refusal(NOT_HERE)
     if not channel.has_bot:
         raise Refusal(f"I am not in #{channel.name}, so I cannot read it. Anyone there can add me with /invite.")

@@ -2,15 +2,15 @@
 
 import unicodedata
 
-from tendril_bot.domain import Caller, Definition, Json, Refusal
+from tendril_bot.domain import Caller, Definition, Json, Refusal, is_person
 from tendril_bot.domain.text import compact
 from tendril_bot.running.built_ins import BuiltIn
 from tendril_bot.running.context import RunContext
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.directory import Profile
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
-from tendril_bot.slack.builtins.visibility import is_full_member, readers
 from tendril_bot.slack.inbound.content import MENTION
+from tendril_bot.slack.readers import Readership
 
 MAX_PEOPLE = 25
 
@@ -47,12 +47,9 @@ def people_built_in(workspaces: Workspaces) -> BuiltIn:
 async def _visible_profiles(workspace: Workspace, caller: Caller) -> list[Profile]:
     """Guests and other organisations get no company directory, only those whom they can see in the channel."""
     profiles = [profile for profile in await workspace.directory.everyone() if profile.is_active]
-    people, places = await readers(workspace, caller)
-    limited_to = [place.id for place in places if place.has_outsiders]
-    if not all([await is_full_member(workspace, user) for user in people]):
-        limited_to.append(caller.posts_to or caller.session.channel)
-    for channel in limited_to:
-        members = await workspace.channels.members(channel)
+    for place in await Readership(workspace, caller).limited_places():
+        channel = (caller.posts_to or caller.session.channel) if is_person(place) else place
+        members = frozenset() if is_person(channel) else await workspace.channels.members(channel)
         profiles = [profile for profile in profiles if profile.id in members or profile.id == caller.person.id]
     return profiles
 

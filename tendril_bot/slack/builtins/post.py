@@ -7,18 +7,18 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from tendril_bot.domain import Definition, Invoke, Json, Message, Refusal
+from tendril_bot.domain import Definition, Destination, Invoke, Json, Message, Refusal, dm_audience
 from tendril_bot.domain.text import count
 from tendril_bot.running.built_ins import BuiltIn, Needs
 from tendril_bot.running.context import RunContext
 from tendril_bot.services import Services
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
-from tendril_bot.slack.builtins.post_target import Target, find_target
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.delivery.outgoing import MAX_UPLOADS, OutgoingFiles
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.inbound.content import MENTION
+from tendril_bot.slack.readers import resolve_destination
 from tendril_bot.slack.views import blocks, markdown
 from tendril_bot.slack.views.answer import MAX_PARTS, answer_messages, posted_for
 from tendril_bot.store.deliveries import Delivery, Payload, Post, Upload
@@ -82,7 +82,7 @@ class Posting:
             raise Refusal("Give `text` or `files` to post.")
         _parts(args, may_mention=())
         target = await self._target(args, context)
-        if target.is_own_dm or _is_this_channel(target, context):
+        if target.id == context.caller.person.id or _is_this_channel(target, context):
             return Needs(changes=True)
         confirm = f"It will post exactly this in {target.name}, and say that it is for {context.caller.person.name}."
         return Needs(changes=True, confirm=confirm, place=target.id)
@@ -106,17 +106,16 @@ class Posting:
             first, *others = answer_messages(_parts(args, people), [blocks.context(byline)])
             payloads: list[Payload] = [Post(message=first, key=key), *(Post(message=message) for message in others)]
             payloads += await asyncio.to_thread(self._set_aside, request, files, byline)
-            address = Address.of(request).top_of(target.id)
+            # Without `im:write`, a lost post can be looked for only in a DM whose own id is known.
+            is_this_dm = context.caller.audience == dm_audience(target.id) and not context.caller.also_sees
+            address = Address.of(request).top_of(request.session.channel if is_this_dm else target.id)
             deliveries = [address.delivery_of(payload, lane=f":to:{target.id}") for payload in payloads]
             await self._store_once(key, request_key, deliveries)
         return await self._link_once_posted(workspace, key)
 
-    async def _target(self, args: Json, context: RunContext) -> Target:
+    async def _target(self, args: Json, context: RunContext) -> Destination:
         workspace = await self._workspaces.require(context.caller.workspace)
-        try:
-            return await find_target(workspace, context.caller, args.get("to", ""))
-        except SlackFailure as failure:
-            raise Refusal(f"Nothing was posted. Slack would not tell me about that place ({failure}).") from None
+        return await resolve_destination(workspace, context.caller, args.get("to", ""))
 
     def _read_files(self, request: Message, paths: Sequence[str]) -> dict[str, bytes]:
         outgoing = OutgoingFiles(self._settings, request.session)
@@ -158,7 +157,7 @@ class Posting:
         return ON_ITS_WAY
 
 
-def _is_this_channel(target: Target, context: RunContext) -> bool:
+def _is_this_channel(target: Destination, context: RunContext) -> bool:
     """A command runs as if in the asker's DM, so what its tool comes up with is not for the channel to see."""
     if target.id != context.caller.session.channel:
         return False

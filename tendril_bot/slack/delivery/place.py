@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from tendril_bot.domain import Json, Message, Session
+from tendril_bot.domain import Json, Message, Session, is_person
 from tendril_bot.slack.api.client import SlackFailure, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.delivery.tries import TRIES, Tries
@@ -38,10 +38,6 @@ class PostingPlace:
         self.thread = thread
         # Nothing that we look for is older than this.
         self._since = since
-
-    @property
-    def is_person(self) -> bool:
-        return self.channel.startswith(("U", "W"))
 
     async def post(
         self, message: Json, *, what: str, limit: int = TRIES, broadcast: bool = False, is_copy: Matcher | None = None
@@ -86,7 +82,7 @@ class PostingPlace:
 
     async def open_dm(self) -> None:
         """Learns the DM's own id for a person, if the installation has the scope for that."""
-        if self.is_person and self._workspace.has_scope("im:write"):
+        if is_person(self.channel) and self._workspace.has_scope("im:write"):
             opened = await self._client.call("conversations.open", users=self.channel)
             self.channel = opened["channel"]["id"]
 
@@ -108,7 +104,7 @@ class PostingPlace:
                 yield message
             return
         await self.open_dm()
-        if self.is_person:
+        if is_person(self.channel):
             return
         window: Json = {"channel": self.channel, "oldest": oldest, "limit": HISTORY_PAGE}
         async for page in self._client.pages("conversations.history", attempts=1, **window):

@@ -6,7 +6,7 @@ import time
 from pathlib import PurePosixPath
 from typing import assert_never
 
-from tendril_bot.domain import Json, Refusal
+from tendril_bot.domain import Json, Refusal, is_person
 from tendril_bot.settings import Settings
 from tendril_bot.slack.api.client import BAD_BLOCKS, FILE_TIMEOUT, SlackRefused, back_off
 from tendril_bot.slack.api.workspaces import Workspace
@@ -66,7 +66,7 @@ class Uploader:
     async def _share(self, data: bytes) -> None:
         place = self._place
         await place.open_dm()
-        if place.is_person:
+        if is_person(place.channel):
             # An upload needs the DM's own id. Without the scope to ask for it, only a post reveals it.
             await place.post(mrkdwn.notice(f"Here is {self._name}.", f"{self._upload.at}:file"), what="a notice")
         if self._tries.maybe_sent and await place.find(lambda message: self._holds(message, data)):

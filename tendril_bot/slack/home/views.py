@@ -3,20 +3,15 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tendril_bot.domain import EVERYONE, Json, Person, Tool, Usage
 from tendril_bot.domain.text import clip, count
-from tendril_bot.registry import Health
 from tendril_bot.slack.tools import views as tool_views
 from tendril_bot.slack.views import blocks
+from tendril_bot.slack.views.lists import Viewer, Window
 
 PAGE_SIZE = 15
-EMPTY = (
-    "*No tools yet.* Ask for something, and I will build the first one. Mention me in a channel, or send me a DM:\n"
-    "• _What is on the front page of Hacker News?_\n• _Summarise this spreadsheet and chart it._\n"
-    "• _Check our status page every hour and tell me when it changes._"
-)
 
 GREETING = "Welcome. I am Tendril: I get things done by writing small tools, which your team then keeps."
 EXAMPLES = (
@@ -36,10 +31,8 @@ class Place:
     query: str = ""
     page: int = 0
 
-
-def home_view(place: Place, notice: list[Json], *sections: list[Json]) -> Json:
-    body = [*notice, *(block for section in sections for block in section)]
-    return {"type": "home", "blocks": body, "private_metadata": json.dumps(vars(place), ensure_ascii=False)}
+    def dump(self) -> str:
+        return json.dumps(vars(self), ensure_ascii=False)
 
 
 def allowances(names: Sequence[str]) -> list[Json]:
@@ -49,15 +42,18 @@ def allowances(names: Sequence[str]) -> list[Json]:
     return [blocks.section(text, blocks.button("Ask me again", "ask_again", "all"))]
 
 
-def tool_list(person: Person, place: Place, page: Sequence[Tool], total: int, health: dict[int, Health]) -> list[Json]:
-    title = blocks.header(f"{'Matches' if place.query else 'Tools'} ({total:,})")
-    if not total and not place.query:
-        return [title, blocks.section(EMPTY)]
+async def tool_list(viewer: Viewer, place: Place) -> tuple[Place, list[Json]]:
+    """Gives a page of tools with their buttons, and its place, which is the last page if the one asked for is gone."""
+    tools, rows = await tool_views.tool_page(viewer, Window(place.page * PAGE_SIZE, PAGE_SIZE, place.query))
+    if not tools and place.page:
+        return await tool_list(viewer, replace(place, page=min(max(rows.total - 1, 0) // PAGE_SIZE, place.page - 1)))
+    title = blocks.header(f"{'Matches' if place.query else 'Tools'} ({rows.total:,})")
+    if not rows.total and not place.query:
+        return place, [title, blocks.section(tool_views.EMPTY)]
     body = [title, _search_box(place)]
-    for tool in page:
-        body.append(blocks.section(tool_views.summary(tool, health.get(tool.id))))
-        body.append(_tool_buttons(person, tool))
-    return body + _page_controls(place, total)
+    for tool, row in zip(tools, rows.blocks, strict=True):
+        body += [row, _tool_buttons(viewer.caller.person, tool)]
+    return place, body + _page_controls(place, rows.total)
 
 
 def usage_report(today: Usage, month: Usage, budget: int) -> list[Json]:

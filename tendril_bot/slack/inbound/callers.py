@@ -2,11 +2,16 @@
 
 from dataclasses import replace
 
-from tendril_bot.domain import EVERYONE, Caller, Message, Person, Refusal, Session, dm_audience
-from tendril_bot.services import Services
-from tendril_bot.slack.api.workspaces import Workspace
+import structlog
 
-HOME = "home"
+from tendril_bot.domain import EVERYONE, HOME, Caller, Message, Person, Refusal, Session, dm_audience
+from tendril_bot.services import Services
+from tendril_bot.slack.api.client import SlackFailure
+from tendril_bot.slack.api.workspaces import Workspace
+from tendril_bot.slack.readers import Readership
+
+log = structlog.get_logger()
+
 # A `message` event has just said what kind of channel it is in. An `app_mention` has not.
 EVENT_SECONDS = 5
 
@@ -18,7 +23,7 @@ class SlackLookup:
         self._workspace = workspace
 
     async def refreshed(self, caller: Caller) -> Caller:
-        if caller.audience == dm_audience(caller.person.id) or caller.also_sees:
+        if caller.place == caller.person.id:
             return caller
         channel = await self._workspace.channels.get_or_assume(caller.session.channel)
         if caller.audience == EVERYONE:
@@ -27,6 +32,18 @@ class SlackLookup:
 
     async def is_active(self, user: str) -> bool:
         return await self._workspace.directory.is_active(user)
+
+    async def may_read(self, caller: Caller, audience: str, place: str) -> bool:
+        readership = Readership(self._workspace, caller, place)
+        kind, _, holder = audience.partition(":")
+        try:
+            if audience == EVERYONE:
+                return not await readership.limited_places()
+            if kind == "channel":
+                return await readership.sees(await self._workspace.channels.get(holder))
+        except SlackFailure as failure:
+            log.warning("Slack did not say who reads a place, so it is shown nothing", reason=str(failure))
+        return kind == "user" and readership.places == [holder]
 
 
 async def turn_caller(services: Services, workspace: Workspace, message: Message) -> Caller:
@@ -64,7 +81,7 @@ async def private_caller(workspace: Workspace, person: Person, channel: str | No
     """
     here = EVERYONE
     if channel:
-        here = await workspace.directory.audience(channel, person.id)
+        here = (await workspace.channels.get_or_assume(channel)).audience(person.id)
     session = Session(workspace.id, channel or HOME, f"private-{person.id}")
     return Caller(session, person, dm_audience(person.id), also_sees=(here,), lookup=SlackLookup(workspace))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import structlog
 
-from tendril_bot.domain import EVERYONE, Caller, Json, Message, Refusal, Request, Seen, Session, dm_audience
+from tendril_bot.domain import EVERYONE, Caller, Json, Message, Refusal, Request, Seen, Session
 from tendril_bot.domain.text import count, head_and_tail, one_line
 from tendril_bot.services import Services
 from tendril_bot.slack.api.channels import NAMES_SECONDS
@@ -168,7 +168,7 @@ class Reader:
             raise Refusal(self.notices.pop())
 
         context = []
-        if seen.until is None and caller.audience == dm_audience(caller.person.id):
+        if seen.until is None and caller.readers.is_only(caller.person.id):
             context += await self._recent_dms(caller, files)
         context += await self._transcript(earlier)
         topic = ""

@@ -12,23 +12,22 @@ from tendril_bot.domain import Call, Invoke, Json, Message, Posting, Refusal
 from tendril_bot.domain.text import clip, count
 from tendril_bot.registry import check_args, parse_args
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.home import views as home
 from tendril_bot.slack.home.tab import own_usage
 from tendril_bot.slack.inbound.content import MENTION, as_typed
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_from_inbox
 from tendril_bot.slack.listeners.listings import show_listings
-from tendril_bot.slack.listings import admin, personal
 from tendril_bot.slack.mcp import listeners as mcp
-from tendril_bot.slack.schedules.views import schedule_list
+from tendril_bot.slack.schedules.views import SCHEDULES
 from tendril_bot.slack.secrets import listeners as secrets
 from tendril_bot.slack.tools import listeners as tools
-from tendril_bot.slack.views import blocks
+from tendril_bot.slack.tools.views import MATCHES, TOOLS
+from tendril_bot.slack.views import blocks, oversight
+from tendril_bot.slack.views.facts import FACTS
 from tendril_bot.slack.views.forms import typed_json
+from tendril_bot.slack.views.lists import PagedList
 from tendril_bot.slack.views.markdown import escape
 from tendril_bot.work import retention
 
-MAX_LISTED = 40
-MAX_MATCHES = 10
 # A query rides in a button's value, which holds 2,000 characters once it is written as JSON.
 MAX_QUERY_CHARS = 130
 INTRODUCTION = (
@@ -77,25 +76,12 @@ async def _carry_out(command: Interaction) -> None:
     await command.tell(opening, _command_list())
 
 
-async def _list(command: Interaction, rest: str) -> None:
-    caller = await command.in_private()
-    page, total = await command.services.registry.page(caller, 0, MAX_LISTED)
-    if not page:
-        await command.show("No tools yet", [blocks.section(home.EMPTY)])
-        return
-    rows = await tools.listing(command, caller, page)
-    if total > len(page):
-        rows.append(blocks.context(f"… and {total - len(page):,} more. Use `/tendril search`, or my Home tab."))
-    await command.tell(f"{count(total, 'tool')}:", *rows)
+async def _list(listing: PagedList, command: Interaction, rest: str) -> None:
+    await show_listings(command, listing)
 
 
 async def _search(command: Interaction, rest: str) -> None:
-    caller = await command.in_private()
-    found = await command.services.registry.search(caller, _required(rest, "search"), MAX_MATCHES)
-    if not found:
-        await command.tell("No tool matches.")
-        return
-    await command.tell("Best matches:", *await tools.listing(command, caller, found))
+    await show_listings(command, MATCHES, query=_required(rest, "search")[:MAX_QUERY_CHARS])
 
 
 async def _manage(verb: str, command: Interaction, rest: str) -> None:
@@ -127,18 +113,13 @@ async def _secrets(command: Interaction, rest: str) -> None:
         await command.tell("I ignored the rest of that command: a secret goes in the form, never in chat.")
 
 
-async def _schedules(command: Interaction, rest: str) -> None:
-    schedules = await command.services.schedules.visible(await command.in_private())
-    await command.show("Schedules", schedule_list(command.person, schedules))
-
-
 async def _memory(command: Interaction, rest: str) -> None:
-    await show_listings(command, personal.FACTS, query=rest[:MAX_QUERY_CHARS])
+    await show_listings(command, FACTS, query=rest[:MAX_QUERY_CHARS])
 
 
 async def _usage(command: Interaction, rest: str) -> None:
     if command.person.is_admin:
-        await show_listings(command, admin.SPEND, admin.WITHOUT_MODEL)
+        await show_listings(command, oversight.SPEND, oversight.WITHOUT_MODEL)
     else:
         await command.show("Your usage", await own_usage(command.services, await command.in_private()))
 
@@ -147,7 +128,7 @@ async def _audit(command: Interaction, rest: str) -> None:
     query, _ = _first_word(rest)
     if mention := MENTION.search(command.body["text"]):
         query = f"@{mention[1]}"
-    await show_listings(command, admin.AUDIT, query=query[:MAX_QUERY_CHARS])
+    await show_listings(command, oversight.AUDIT, query=query[:MAX_QUERY_CHARS])
 
 
 async def _ask_to_forget(command: Interaction, rest: str) -> None:
@@ -200,7 +181,7 @@ def _required(value: str, word: str) -> str:
 
 
 COMMANDS = (
-    Command("list", "the tools that you can use", _list),
+    Command("list", "the tools that you can use", partial(_list, TOOLS)),
     Command("search WORDS", "find a tool", _search),
     Command("show NAME", "what it does, its health and its code", partial(_manage, "show")),
     Command('run NAME {"a": 1}', "run it, with no model", _run, changes=True),
@@ -210,7 +191,7 @@ COMMANDS = (
     Command("remove NAME", "take it out of use", partial(_manage, "remove"), changes=True),
     Command("restore NAME", "undo a removal", partial(_manage, "restore"), changes=True),
     Command("secrets", "add a credential that tools can use and never read", _secrets),
-    Command("schedules", "list, pause, resume or cancel schedules and triggers", _schedules),
+    Command("schedules", "list, pause, resume or cancel schedules and triggers", partial(_list, SCHEDULES)),
     Command("memory [WORDS]", "list, find or delete the facts that I remember", _memory),
     Command("usage", "your tokens; for admins, everyone's, and what ran with no model", _usage),
     Command("forget", "delete your DM conversations, files, facts and private tools", _ask_to_forget),

@@ -10,9 +10,9 @@ from tendril_bot.domain import CONTROLS, Caller, Json, Session
 from tendril_bot.schedules.timing import describe
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.home.tab import LISTINGS
 from tendril_bot.slack.home.views import Place
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_from_inbox
-from tendril_bot.slack.listings import LISTINGS
 from tendril_bot.slack.views import blocks, lists
 from tendril_bot.slack.views.lists import MAX_ALL_ROWS, MAX_ROWS, ListPlace, PagedList, Viewer, Window
 from tendril_bot.slack.views.markdown import escape

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from tendril_bot.domain import EVERYONE, Caller, Done, Event, Message, Person, Refusal, Request
+from tendril_bot.domain import EVERYONE, Caller, Done, Event, Message, Person, Refusal, Request, is_person
 from tendril_bot.domain.sources import Firing, FromEvent, FromRepair
 from tendril_bot.domain.text import compact, head_and_tail
 from tendril_bot.schedules import firings
@@ -16,7 +16,6 @@ from tendril_bot.slack.api.workspaces import Workspace, Workspaces
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.reply.slack_reply import SlackReply
-from tendril_bot.slack.schedules.channels import is_person
 from tendril_bot.slack.schedules.views import notice, repair_offer
 from tendril_bot.store.deliveries import Post
 from tendril_bot.store.schedules import PauseReason, Schedule
@@ -57,7 +56,8 @@ async def _look(workspace: Workspace, firing: Message) -> PauseReason | None:
     channels = [firing.session.channel]
     readers = other_readers(firing)
     if is_person(readers):
-        if not await _is_admitted(workspace, readers, firing):
+        owner = await workspace.directory.profile(firing.user)
+        if not (owner.is_full_member and await _is_admitted(workspace, readers, firing)):
             return "recipient_gone"
     elif readers:
         channels.append(readers)

@@ -1,26 +1,80 @@
 """The list of schedules, the form that makes one, and what a schedule says of itself."""
 
-from collections.abc import Sequence
+import asyncio
+from functools import partial
 
-from tendril_bot.domain import Json, Message, Person, Run, Tool
+import structlog
+
+from tendril_bot.domain import EVERYONE, Json, Message, Person, Run, Tool
 from tendril_bot.domain.text import compact, head_and_tail
 from tendril_bot.schedules.timing import describe
+from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.views import blocks
-from tendril_bot.slack.views.lists import MAX_ROWS, more_rows
+from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window
 from tendril_bot.slack.views.markdown import escape
 from tendril_bot.store.schedules import Schedule
 
+log = structlog.get_logger()
+
 OUTPUT_CHARS = 1500
+# A modal must open within three seconds of the click.
+LOOKUP_SECONDS = 1.5
 _REPEATS = {"Every day": "*", "Weekdays": "1-5", "Mondays": "1", "Every hour": "hourly"}
 
 
-def schedule_list(person: Person, schedules: Sequence[Schedule], limit: int = MAX_ROWS) -> list[Json]:
-    own_first = sorted(schedules, key=lambda schedule: schedule.owner != person.id)
-    rows = [_row(person, schedule) for schedule in own_first[:limit]]
-    rows += more_rows("schedules", len(schedules), limit)
-    if not rows:
-        rows = [blocks.context("No schedules. Ask me to do something regularly, or press Schedule under an answer.")]
-    return [blocks.header("Schedules"), *rows]
+async def _schedules(viewer: Viewer, window: Window) -> Rows:
+    person = viewer.caller.person
+    schedules = await viewer.services.schedules.visible(viewer.caller)
+    schedules.sort(key=lambda schedule: schedule.owner != person.id)
+    return window.rows(schedules, partial(_row, person))
+
+
+async def _all_schedules(viewer: Viewer, window: Window) -> Rows:
+    admin = viewer.caller.person.id
+    schedules = await viewer.services.schedules.all_in(viewer.caller)
+    page = window.of(schedules)
+    from_public = [schedule for schedule in page if schedule.audience == EVERYONE and schedule.owner != admin]
+    public = await _public_channels(viewer) if from_public else set()
+    rows = []
+    for schedule in page:
+        channels = {schedule.session.channel, schedule.to or schedule.session.channel}
+        is_public = schedule.audience == EVERYONE and channels <= public
+        rows.append(_admin_row(schedule, with_content=is_public or schedule.owner == admin))
+    return Rows(rows, len(schedules))
+
+
+async def _public_channels(viewer: Viewer) -> set[str]:
+    """Asks afresh, since a channel may have turned private. Gives none if Slack does not say in time."""
+    try:
+        async with asyncio.timeout(LOOKUP_SECONDS):
+            return {channel.id for channel in await viewer.workspace.channels.joined() if not channel.is_private}
+    except (SlackFailure, TimeoutError) as failure:
+        log.warning("the channels could not be listed, and count as private", reason=repr(failure))
+        return set()
+
+
+SCHEDULES = PagedList(
+    "schedules",
+    "Schedules",
+    _schedules,
+    empty="No schedules. Ask me to do something regularly, or press Schedule under an answer.",
+)
+ALL_SCHEDULES = PagedList(
+    "all_schedules",
+    "Everyone's schedules",
+    _all_schedules,
+    empty="Nobody has a schedule or a trigger.",
+    for_admins=True,
+)
+
+
+def _admin_row(schedule: Schedule, *, with_content: bool) -> Json:
+    text = f"{escape(describe(schedule, with_content=with_content))} By {blocks.quiet_mention(schedule.owner)}"
+    if with_content and not schedule.session.channel.startswith("D"):
+        text += f", in <#{escape(schedule.session.channel)}>"
+    revoke = blocks.button("Revoke", "revoke_schedule", schedule.id)
+    question = f"Schedule {schedule.id} is cancelled for good, and its owner is told."
+    return blocks.section(f"{text}.", blocks.confirmed(revoke, question))
 
 
 def _row(person: Person, schedule: Schedule) -> Json:

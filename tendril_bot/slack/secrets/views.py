@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 from tendril_bot.domain import EVERYONE, Done, Json, Message, Person
 from tendril_bot.domain.text import clip
 from tendril_bot.secrets.connections import LINK_MINUTES
 from tendril_bot.secrets.kinds import KINDS, SecretKind
 from tendril_bot.slack.views import blocks
-from tendril_bot.slack.views.lists import MAX_ROWS, more_rows
+from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window
 from tendril_bot.slack.views.markdown import escape
 from tendril_bot.store.secrets import Options, Policy, Secret
 
@@ -36,18 +37,22 @@ _OPTIONS = {
 }
 
 
-def secret_list(person: Person, secrets: Sequence[Secret], limit: int = MAX_ROWS) -> list[Json]:
-    own_first = sorted(secrets, key=lambda secret: secret.owner != person.id)
-    rows = [_row(person, secret) for secret in own_first[:limit]]
+async def _secrets(viewer: Viewer, window: Window) -> Rows:
+    person = viewer.caller.person
+    secrets = await viewer.services.vault.visible(viewer.caller)
+    secrets.sort(key=lambda secret: secret.owner != person.id)
     controls = [blocks.button("Add a secret", "add_secret", '["", ""]')]
-    managed = [_edit_option(secret) for secret in own_first if person.manages(secret.owner)]
+    managed = [_edit_option(secret) for secret in secrets[window.offset :] if person.manages(secret.owner)]
     if managed:
         controls.append(_menu("edit_secret", "Edit a secret", managed))
     accounts = dict.fromkeys(secret.name for secret in secrets if secret.kind == "oauth-user")
     if accounts:
         options = [blocks.option(name, name) for name in accounts]
         controls.append(_menu("choose_account", "Connect your account", options))
-    return [blocks.header("Secrets"), *rows, *more_rows("secrets", len(secrets), limit), blocks.actions(*controls)]
+    return replace(window.rows(secrets, partial(_row, person)), below=[blocks.actions(*controls)])
+
+
+SECRETS = PagedList("secrets", "Secrets", _secrets, empty="No secrets. A tool can use one and never read it.")
 
 
 def policy_words(policy: Policy) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Sequence
 from dataclasses import asdict
 
 from slack_bolt.async_app import AsyncApp
@@ -109,11 +108,6 @@ async def share(interaction: Interaction, caller: Caller, name: str) -> None:
 
 async def open_code(interaction: Interaction, caller: Caller, tool: Tool) -> None:
     await interaction.open(blocks.modal(tool.name, await _details(interaction, caller, tool, MODAL_CODE_BLOCKS)))
-
-
-async def listing(interaction: Interaction, caller: Caller, tools: Sequence[Tool]) -> list[Json]:
-    health = await interaction.services.registry.health(caller, tools)
-    return [blocks.section(views.summary(tool, health.get(tool.id))) for tool in tools]
 
 
 async def _details(interaction: Interaction, caller: Caller, tool: Tool, code_blocks: int) -> list[Json]:

@@ -8,11 +8,18 @@ from tendril_bot.domain import EVERYONE, PROVIDED, Definition, Json, Tool
 from tendril_bot.domain.text import clip, count, one_line
 from tendril_bot.registry import Health
 from tendril_bot.slack.views import blocks
+from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window
 from tendril_bot.slack.views.markdown import escape
 
 MAX_VERSIONS = 40
+MAX_MATCHES = 60
 # Leaves room in a view for the rest of the details.
 CODE_BYTES = 180_000
+EMPTY = (
+    "*No tools yet.* Ask for something, and I will build the first one. Mention me in a channel, or send me a DM:\n"
+    "• _What is on the front page of Hacker News?_\n• _Summarise this spreadsheet and chart it._\n"
+    "• _Check our status page every hour and tell me when it changes._"
+)
 _STANDINGS = {
     "draft": "has not run successfully",
     "proposed": "waits for the owner",
@@ -70,6 +77,28 @@ def summary(tool: Tool, health: Health | None) -> str:
     if health and health.last_error:
         lines.append(f"Last error: {escape(one_line(health.last_error, 150))}")
     return "\n".join(lines)
+
+
+async def tool_page(viewer: Viewer, window: Window) -> tuple[Sequence[Tool], Rows]:
+    """Gives some of the tools, or of those that match the window's query, and a row for each."""
+    registry = viewer.services.registry
+    tools: Sequence[Tool]
+    if window.query:
+        matches = await registry.search(viewer.caller, window.query, MAX_MATCHES)
+        tools, total = window.of(matches), len(matches)
+    else:
+        tools, total = await registry.page(viewer.caller, window.offset, window.limit)
+    health = await registry.health(viewer.caller, tools)
+    return tools, Rows([blocks.section(summary(tool, health.get(tool.id))) for tool in tools], total)
+
+
+async def _tools(viewer: Viewer, window: Window) -> Rows:
+    _, rows = await tool_page(viewer, window)
+    return rows
+
+
+TOOLS = PagedList("tools", "Tools", _tools, empty=EMPTY)
+MATCHES = PagedList("matches", "Matches", _tools, empty="No tool matches.")
 
 
 def details(tool: Tool, health: Health | None, source: str, code_blocks: int) -> list[Json]:

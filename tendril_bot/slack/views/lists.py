@@ -54,13 +54,6 @@ class ListPlace:
         return json.dumps(asdict(self))
 
 
-def more_rows(kind: str, total: int, limit: int) -> list[Json]:
-    """`kind` is what `ListPlace.parse` takes."""
-    if total <= limit:
-        return []
-    return [blocks.section(f"… and {total - limit:,} more.", blocks.button("See more", "see_more", kind))]
-
-
 def preview(title: str, empty: str, rows: Rows, place: ListPlace, limit: int) -> list[Json]:
     """Gives a list's first rows under its title. A list with no rows and no words for that is left out."""
     if not rows.total and not empty:
@@ -70,9 +63,9 @@ def preview(title: str, empty: str, rows: Rows, place: ListPlace, limit: int) ->
         shown.append(blocks.context(empty))
     elif rows.is_counted:
         title = f"{title} ({rows.total:,})"
-        shown += more_rows(place.dump(), rows.total, len(shown))
-    elif rows.total > len(shown):
-        shown.append(blocks.section("There are older ones.", blocks.button("See more", "see_more", place.dump())))
+    if (more := rows.total - len(shown)) > 0:
+        words = f"… and {more:,} more." if rows.is_counted else "There are older ones."
+        shown.append(blocks.section(words, blocks.button("See more", "see_more", place.dump())))
     return [blocks.header(title), *rows.above, *shown, *rows.below]
 
 
@@ -139,9 +132,14 @@ class Window:
     def of(self, items: Sequence[T]) -> Sequence[T]:
         return items[self.offset : self.offset + self.limit]
 
+    def rows(self, items: Sequence[T], draw: Callable[[T], Json]) -> Rows:
+        return Rows([draw(item) for item in self.of(items)], len(items))
+
 
 @dataclass(frozen=True)
 class PagedList:
+    """A list that Home, a slash command and a modal can all show. `home/tab.py` names each one."""
+
     # Buttons in Slack hold it, so it is fixed.
     name: str
     # At most 24 characters, as a modal's title.

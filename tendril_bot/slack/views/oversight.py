@@ -1,16 +1,18 @@
-"""The rows in which people oversee what runs: schedules, lasting approvals, the audit record and spend."""
+"""The lists with which an admin oversees the workspace: the audit record, and what was spent."""
 
-from tendril_bot.domain import EVERYONE, PROVIDED, Json, Person, Usage, dm_audience
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+from tendril_bot.domain import Json, Usage
 from tendril_bot.domain.text import clip, count
-from tendril_bot.schedules.timing import describe
 from tendril_bot.slack.home.views import usage_words
 from tendril_bot.slack.tools.views import when
 from tendril_bot.slack.views import blocks
+from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window
 from tendril_bot.slack.views.markdown import escape
 from tendril_bot.store.audit import AuditEntry
-from tendril_bot.store.consents import Permission
-from tendril_bot.store.facts import Fact
-from tendril_bot.store.schedules import Schedule
+from tendril_bot.store.usage import REPORT_DAYS
 
 LIST_CHARS = 300
 
@@ -20,27 +22,19 @@ def admin_heading() -> list[Json]:
     return [blocks.section("*For admins.* What is private to others is shown without its content.", audit)]
 
 
-def schedule_row(schedule: Schedule, *, with_content: bool) -> Json:
-    text = f"{escape(describe(schedule, with_content=with_content))} By {blocks.quiet_mention(schedule.owner)}"
-    if with_content and not schedule.session.channel.startswith("D"):
-        text += f", in <#{escape(schedule.session.channel)}>"
-    revoke = blocks.button("Revoke", "revoke_schedule", schedule.id)
-    question = f"Schedule {schedule.id} is cancelled for good, and its owner is told."
-    return blocks.section(f"{text}.", blocks.confirmed(revoke, question))
-
-
-def permission_row(person: Person, permission: Permission) -> Json:
-    holder = blocks.quiet_mention(permission.holder)
-    tool = _permitted_tool(person, permission)
-    secret = f"*{escape(permission.secret)}*"
-    match permission.kind:
-        case "grant":
-            text = f"Grant: {tool} may use the secret {secret}."
-        case "always":
-            text = f"Always allow: {holder} runs {tool} without being asked."
-        case "channel":
-            text = f"Channel: {holder} lets a channel see what their own {secret} gives: <#{permission.channel}>."
-    return blocks.section(text, blocks.button("Revoke", "revoke_permission", permission.key))
+async def _audit(viewer: Viewer, window: Window, *, secret_uses: bool) -> Rows:
+    """The query is `@` and a person's id, or the name of a tool or a secret."""
+    name, _, actor = window.query.partition("@")
+    entries = await viewer.services.store.admin_audit.newest(
+        viewer.caller.workspace,
+        offset=window.offset,
+        limit=window.limit + 1,
+        actor=actor,
+        name=name,
+        secret_uses=secret_uses,
+    )
+    rows = [audit_row(entry) for entry in entries[: window.limit]]
+    return Rows(rows, window.offset + len(entries), is_counted=False)
 
 
 def audit_row(entry: AuditEntry) -> Json:
@@ -61,39 +55,6 @@ def audit_row(entry: AuditEntry) -> Json:
     return blocks.context(" · ".join(facts))
 
 
-def spend_row(user: str, month: Usage, today: Usage) -> Json:
-    return blocks.context(f"{blocks.quiet_mention(user)}: {usage_words(month)}. Today: {count(today.tokens, 'token')}.")
-
-
-def spend_summary(month: Usage, today: Usage, budget: int) -> Json:
-    text = f"Everyone, in the last 30 days: {usage_words(month)}. Today: {usage_words(today)}."
-    if budget:
-        text += f" The workspace's daily budget is {budget:,} tokens."
-    return blocks.context(text)
-
-
-def runs_row(tool: str, runs: int) -> Json:
-    name = f"*{escape(tool)}*" if tool else "Private tools"
-    return blocks.context(f"{name}: {count(runs, 'run')}")
-
-
-def runs_summary(runs: int) -> Json:
-    return blocks.context(f"{count(runs, 'run')} with no model in the last 30 days, which cost no tokens.")
-
-
-def _permitted_tool(person: Person, permission: Permission) -> str:
-    """Names a tool only to those who may use it, and to whoever chose Always allow for it."""
-    is_own_choice = permission.kind == "always" and permission.holder == person.id
-    if is_own_choice or permission.tool_audience in (EVERYONE, PROVIDED, dm_audience(person.id)):
-        return f"*{escape(permission.tool)}* v{permission.version}"
-    kind, _, holder = permission.tool_audience.partition(":")
-    if kind == "user":
-        return f"a private tool of {blocks.quiet_mention(holder)}"
-    if kind == "channel":
-        return f"a tool of <#{escape(holder)}>"
-    return "a one-off"
-
-
 def _actor(entry: AuditEntry) -> str:
     if entry.actor == "slack":
         return "Slack"
@@ -109,18 +70,56 @@ def _subject(entry: AuditEntry) -> str:
     return f"{name} v{entry.version}" if entry.version else name
 
 
-def fact_row(person: Person, fact: Fact) -> Json:
-    about = f"Fact {fact.id} · {_audience(fact)} · said by {blocks.quiet_mention(fact.author)} · {when(fact.saved_at)}"
-    text = f"“{escape(fact.text)}”\n{about}"
-    if not person.manages(fact.author):
-        return blocks.section(text)
-    delete = blocks.button("Delete", "delete_fact", fact.id)
-    return blocks.section(text, blocks.confirmed(delete, "I will no longer remember this. It cannot be undone."))
+async def _spend(viewer: Viewer, window: Window) -> Rows:
+    usage = viewer.services.store.usage
+    month = await usage.by_person(viewer.caller.workspace, REPORT_DAYS)
+    today = await usage.by_person(viewer.caller.workspace, days=1)
+
+    def row(user: str) -> Json:
+        tokens_today = count(today.get(user, Usage()).tokens, "token")
+        return blocks.context(f"{blocks.quiet_mention(user)}: {usage_words(month[user])}. Today: {tokens_today}.")
+
+    summary = f"Everyone, in the last 30 days: {_total(month.values())}. Today: {_total(today.values())}."
+    if budget := viewer.services.settings.daily_tokens_per_workspace:
+        summary += f" The workspace's daily budget is {budget:,} tokens."
+    return replace(window.rows(list(month), row), above=[blocks.context(summary)])
 
 
-def _audience(fact: Fact) -> str:
-    if fact.audience == EVERYONE:
-        return "for the workspace"
-    if fact.audience == dm_audience(fact.author):
-        return "for you alone"
-    return f"for <#{escape(fact.channel)}>"
+def _total(usages: Collection[Usage]) -> str:
+    total = Usage(
+        model_calls=sum(usage.model_calls for usage in usages),
+        tokens=sum(usage.tokens for usage in usages),
+        dollars=sum(usage.dollars or 0 for usage in usages),
+    )
+    return usage_words(total)
+
+
+async def _runs_without_model(viewer: Viewer, window: Window) -> Rows:
+    runs = await viewer.services.store.usage.runs_without_model(viewer.caller.workspace, REPORT_DAYS)
+
+    def row(tool: str) -> Json:
+        name = f"*{escape(tool)}*" if tool else "Private tools"
+        return blocks.context(f"{name}: {count(runs[tool], 'run')}")
+
+    summary = f"{count(sum(runs.values()), 'run')} with no model in the last 30 days, which cost no tokens."
+    return replace(window.rows(list(runs), row), above=[blocks.context(summary)])
+
+
+SECRET_USES = PagedList(
+    "secret_uses",
+    "Workspace secrets used",
+    partial(_audit, secret_uses=True),
+    empty="No run has used a workspace secret.",
+    for_admins=True,
+)
+SPEND = PagedList("spend", "Spend by person", _spend, empty="Nobody has used the model.", for_admins=True)
+WITHOUT_MODEL = PagedList(
+    "without_model",
+    "Ran with no model",
+    _runs_without_model,
+    empty="Scheduled tools, Run, Run again and `/tendril run` count here.",
+    for_admins=True,
+)
+AUDIT = PagedList(
+    "audit", "Audit record", partial(_audit, secret_uses=False), empty="No entry matches.", for_admins=True
+)
