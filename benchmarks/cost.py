@@ -176,7 +176,7 @@ async def measure_building(world: World, registry: Registry, operator: Caller, q
     for query in queries:
         costs.append(await cost_of(world, query["query"], builder(f"{world.site.url}/a"), "page /a"))
         # Otherwise the next turn would be a repair.
-        await registry.remove(operator, "fetch_url")
+        await registry.management.remove(operator, "fetch_url")
     summarise("build", costs)
 
 
@@ -188,7 +188,7 @@ async def measure(tools: list[Json], queries: list[Json], model: str, scratch: P
         share_model_cache(world.settings.data_dir)
         operator = Caller(Session(world.slack.workspace.id, "cost", "1"), OPERATOR, sees_all=True)
         async with open_services(world.settings) as services:
-            if problems := (await services.registry.import_folder(operator, scratch / "tools")).problems:
+            if problems := (await services.registry.exchange.import_folder(operator, scratch / "tools")).problems:
                 raise Refusal("\n".join(problems))
             if not await services.registry.search_ready() and model != "none":
                 raise Refusal(f"Cannot load {model}. Check the network, or pass --model none.")

@@ -177,7 +177,7 @@ async def store_tool(services: Services, name: str, code: str, root: Path) -> To
     entry = {"name": name, "capability": f"Adds two numbers, as {name}.", "parameters": parameters}
     (folder / "index.json").write_text(json.dumps({"capabilities": [entry]}))
     (folder / f"{name}.ts").write_text(code)
-    await services.registry.import_folder(CALLER, folder)
+    await services.registry.exchange.import_folder(CALLER, folder)
     # The first run pins its packages.
     await services.runner.execute(
         await services.registry.get(CALLER, name), ARGS, RunContext(CALLER, OperatorConsents())

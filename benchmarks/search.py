@@ -22,7 +22,6 @@ from tendril_bot.domain import OPERATOR, Caller, Json, Refusal, Session
 from tendril_bot.registry import Registry, parse_definition
 from tendril_bot.registry.search.text import parts
 from tendril_bot.settings import Settings
-from tendril_bot.store.audit import Audit
 from tendril_bot.store.store import open_database
 from tests.model_cache import share_model_cache
 
@@ -61,7 +60,7 @@ async def imported(tools: list[Json], model: str) -> AsyncIterator[Registry]:
         settings = Settings(data_dir=Path(scratch, "data"), embedding_model=model)
         share_model_cache(settings.data_dir)
         write_exchange_folder(Path(scratch, "tools"), tools)
-        async with open_database(settings.data_dir) as db, Registry(db, settings, Audit(db)) as registry:
+        async with open_database(settings.data_dir) as db, Registry(db, settings) as registry:
             if not await registry.search_ready() and model != "none":
                 raise Refusal(f"Cannot load {model}. Check the network, or pass --model none.")
             await measure_import(registry, Path(scratch, "tools"))
@@ -70,7 +69,7 @@ async def imported(tools: list[Json], model: str) -> AsyncIterator[Registry]:
 
 async def measure_import(registry: Registry, folder: Path) -> None:
     start = time.perf_counter()
-    report = await registry.import_folder(CALLER, folder)
+    report = await registry.exchange.import_folder(CALLER, folder)
     stored = time.perf_counter() - start
     if report.problems:
         raise Refusal("\n".join(report.problems))
@@ -108,15 +107,15 @@ async def measure_search(registry: Registry, queries: list[Json]) -> None:
 
 async def measure_urls(registry: Registry, queries: list[Json]) -> None:
     """Prints how often a request with a URL is shown the workspace's own tool that reads URLs."""
-    draft = await registry.register(CALLER, parse_definition(URL_READER), "console.log(1);", "")
-    await registry.record_run(CALLER, draft, True, "")
+    draft = await registry.lifecycle.register(CALLER, parse_definition(URL_READER), "console.log(1);", "")
+    await registry.lifecycle.record_run(CALLER, draft, True, "")
     await registry.search_ready()
     shown = 0
     for query, wording in zip(queries[:URL_REQUESTS], cycle(URL_WORDINGS)):
         found = await registry.search(CALLER, wording.format(query=query["query"]), 5)
         shown += any(tool.name == draft.name for tool in found)
     show("requests with a URL that find its reader", f"{shown} of {len(queries[:URL_REQUESTS])}")
-    await registry.remove(CALLER, draft.name)
+    await registry.management.remove(CALLER, draft.name)
 
 
 async def measure_learning(registry: Registry, history: list[Json], queries: list[Json]) -> None:

@@ -24,7 +24,7 @@ from tendril_bot.settings import Settings
 if TYPE_CHECKING:
     from aiohttp.web import RouteDef
 
-    from tendril_bot.agent.model_loop import Mind
+    from tendril_bot.agent.mind import Mind
     from tendril_bot.work.clock import Job
     from tendril_bot.work.inbox import Inbox
 
@@ -52,7 +52,7 @@ async def open_capabilities(settings: Settings) -> AsyncIterator[Services]:
 @asynccontextmanager
 async def open_runtime(settings: Settings) -> AsyncIterator[tuple[Services, "Mind"]]:
     # Strands is slow to import, and a command on stored data does without it.
-    from tendril_bot.agent.model_loop import Mind
+    from tendril_bot.agent.mind import Mind
     from tendril_bot.agent.providers import open_model
     from tendril_bot.agent.telemetry import start_telemetry
 

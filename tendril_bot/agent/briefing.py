@@ -4,13 +4,15 @@ import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from importlib.resources import files
-
-from strands.types.content import ContentBlock
+from typing import TYPE_CHECKING
 
 from tendril_bot.domain import Definition, Request
 from tendril_bot.schedules.timing import local_time
 from tendril_bot.secrets.authorizers import describe
 from tendril_bot.store.secrets import Secret
+
+if TYPE_CHECKING:
+    from strands.types.content import ContentBlock
 
 SECRETS_CHARS = 4000
 
@@ -21,18 +23,16 @@ _TAGS = re.compile(
 )
 
 
-def briefing(
-    request: Request, notes: Sequence[str], *, memories: Sequence[str] = (), has_shown: HasShown | None = None
-) -> ContentBlock:
+def briefing(request: Request, notes: Sequence[str], *, memories: Sequence[str], has_shown: HasShown) -> "ContentBlock":
     """Returns the request, with who asks, where, and what happened since the model last heard of this thread."""
     person = request.caller.person
     now = f"{local_time(time.time(), person.timezone):%A %Y-%m-%d %H:%M}"
     who = f"{person.name} ({person.id})" if person.name else person.id
     place = _tagged("place", request.surroundings)
     # That outsiders read along is worth saying every time.
-    if not request.caller.has_outsiders:
-        place = _unless_shown(place, has_shown)
-    new_memories = [memory for memory in memories if _unless_shown(_defused(memory), has_shown)]
+    if has_shown(place) and not request.caller.has_outsiders:
+        place = ""
+    new_memories = [memory for memory in memories if not has_shown(_defused(memory))]
     files = [f"{attachment.path} ({attachment.size:,} bytes)" for attachment in request.attachments]
     sections = [
         _tagged("requester", f"{who}, in time zone {person.timezone}, where it is now {now}"),
@@ -46,38 +46,31 @@ def briefing(
     return {"text": _joined(sections)}
 
 
-def inventory(matches: str, usable: Iterable[Secret], has_shown: HasShown | None = None) -> ContentBlock:
+def inventory(matches: str, usable: Iterable[Secret], has_shown: HasShown) -> "ContentBlock":
     """Returns the tools and the secrets that the model may use in this turn."""
-    secrets = _secret_lines(list(usable), has_shown)
-    return {"text": _joined([_tagged("registry", matches), _tagged("secrets", secrets)])}
+    return {"text": _joined([_tagged("registry", matches), secrets_section(list(usable), has_shown)])}
 
 
-def _secret_lines(secrets: Sequence[Secret], has_shown: HasShown | None) -> str:
+def secrets_section(secrets: Sequence[Secret], has_shown: HasShown) -> str:
     """Names every secret in each turn, since the next asker may have others, but describes each only once."""
     lines: list[str] = []
     room = SECRETS_CHARS
     for secret in secrets:
         line = describe(secret)
-        if has_shown and has_shown(f"{_defused(line)}\n"):
+        if has_shown(f"{_defused(line)}\n"):
             line = f"{secret.name}, as earlier."
         room -= len(line) + 1
         if room < 0:
             lines.append(f"… and {len(secrets) - len(lines)} more.")
             break
         lines.append(line)
-    return "\n".join(lines)
+    return _tagged("secrets", "\n".join(lines))
 
 
 def _note(note: str) -> str:
     """A note's first line is the host's own. Whatever follows came from a run, and is marked as data."""
     words, _, output = note.partition("\n")
     return _joined([_tagged("host", words), _tagged("output", output)])
-
-
-def _unless_shown(text: str, has_shown: HasShown | None) -> str:
-    if has_shown and has_shown(text):
-        return ""
-    return text
 
 
 def _joined(sections: Iterable[str]) -> str:

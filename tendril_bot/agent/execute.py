@@ -92,7 +92,7 @@ async def check_change(scope: Scope, run: Run) -> Run:
     # The run itself has just tried its own arguments.
     examples = [args for args in examples if args != run.args]
     fault = await _first_fault(scope, earlier, run.tool, examples) if examples else ""
-    tool = await services.registry.conclude_check(scope.caller, run.tool, fault)
+    tool = await services.registry.lifecycle.conclude_check(scope.caller, run.tool, fault)
     proposal = None
     if tool.status == "proposed":
         proposal = await services.approvals.propose(scope.caller, tool)

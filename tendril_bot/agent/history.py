@@ -79,11 +79,9 @@ def repaired(messages: Messages) -> Messages:
     return result
 
 
-def keep_newest_media(messages: Messages, arriving: int = 0) -> None:
-    """Hides the oldest pictures and PDFs that exceed what one request may hold, less `arriving` more."""
+def keep_newest_media(messages: Messages) -> None:
+    """Hides the oldest pictures and PDFs that exceed what one request may hold."""
     allowance = MediaAllowance()
-    allowance.pictures = max(0, allowance.pictures - arriving)
-    allowance.pdfs = max(0, allowance.pdfs - arriving)
     for content, index in reversed(media_places(messages)):
         if not allowance.take(content[index]):
             content[index] = {"text": NO_LONGER_SHOWN}
@@ -117,7 +115,7 @@ def text_of(messages: Messages) -> str:
     return "\n".join(f"{message['role']}: {_as_text(block)}" for message in messages for block in message["content"])
 
 
-def flattened(messages: Messages, limit: int = FLATTENED_CHARS, request: str = "") -> Messages:
+def flattened(messages: Messages, limit: int, request: str) -> Messages:
     """Returns the conversation as one plain message, which any provider accepts whatever it disliked before.
 
     Its middle is cut to fit `limit`, but the model still gets the whole of `request`.

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 import structlog
@@ -22,7 +21,7 @@ from tendril_bot.agent.media import picture_blocks
 from tendril_bot.agent.mind import Mind
 from tendril_bot.agent.providers.errors import BrokenReply, reason_for, status_of
 from tendril_bot.agent.providers.reply_check import FILTERED
-from tendril_bot.agent.scope import Progress, Report, Scope
+from tendril_bot.agent.scope import Progress, Report
 from tendril_bot.agent.toolbox import Toolbox
 from tendril_bot.domain import Caller, Refusal, Request, Usage
 from tendril_bot.domain.text import clip, head_and_tail
@@ -30,8 +29,6 @@ from tendril_bot.running.budgets import OutOfBudget
 from tendril_bot.sandbox import Folder
 from tendril_bot.sandbox.job import MAX_DEPTH
 from tendril_bot.services import Services
-
-__all__ = ["WAITING", "Mind", "ModelLoop"]
 
 BROKEN_REPLIES = 3
 FINAL_ANSWER_CHARS = 2000
@@ -48,9 +45,9 @@ Prompt = list[ContentBlock] | str | None
 
 
 class ModelTools:
-    def __init__(self, scope: Scope, handle: Callable[[str, object], Awaitable[Report]]) -> None:
-        self._scope = scope
-        self._handle = handle
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
+        self._scope = toolbox.scope
         # The latest report for each call's id. Some providers use the same ids in every reply.
         self._reports: dict[str, Report] = {}
 
@@ -60,7 +57,7 @@ class ModelTools:
     async def _call(self, tool_use: ToolUse, agent: Agent, **_: Any) -> ToolResult:
         calls = [block["toolUse"]["toolUseId"] for block in agent.messages[-1]["content"] if "toolUse" in block]
         self._scope.is_only_call = len(calls) == 1
-        report = await self._handle(tool_use["name"], tool_use["input"])
+        report = await self._toolbox.call(tool_use["name"], tool_use["input"])
         self._reports[tool_use["toolUseId"]] = report
         if tool_use["toolUseId"] == calls[-1]:
             self._scope.progress.final_answer = _answer_of([self._reports.pop(call, None) for call in calls])
@@ -118,7 +115,7 @@ class ModelLoop:
         self._agent = Agent(
             model=mind.model,
             system_prompt=mind.system_prompt,
-            tools=list(toolbox.for_model()),
+            tools=list(ModelTools(toolbox).all()),
             tool_executor=SequentialToolExecutor(),
             context_manager=ContextManager(strategies=[summarise], archive=False),
             retry_strategy=self._retries,

@@ -85,7 +85,7 @@ class Building:
         packages = await scope.services.sandbox.check(draft.code, scope.folder.path)
         if draft.keep:
             await scope.refresh_caller()
-        return await self._registry.register(
+        return await self._registry.lifecycle.register(
             scope.caller, draft.definition, draft.code, packages, keep=draft.keep, edited_from=draft.edited_from
         )
 

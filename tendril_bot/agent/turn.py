@@ -9,9 +9,10 @@ from strands.types.content import ContentBlock
 
 from tendril_bot.agent import briefing
 from tendril_bot.agent.media import media, picture_blocks
-from tendril_bot.agent.model_loop import WAITING, Mind, ModelLoop
-from tendril_bot.agent.scope import Progress, learn
-from tendril_bot.agent.toolbox import Report, Toolbox
+from tendril_bot.agent.mind import Mind
+from tendril_bot.agent.model_loop import WAITING, ModelLoop
+from tendril_bot.agent.scope import Progress, Report, learn
+from tendril_bot.agent.toolbox import Toolbox
 from tendril_bot.domain import Ask, Call, Done, Event, Invoke, Message, Operate, Refusal, Request, Resume, faults
 from tendril_bot.domain.text import compact, fenced, head_and_tail
 from tendril_bot.registry.provided import readers
@@ -97,12 +98,12 @@ class Turn:
         is_final = self._message.is_final
         try:
             tool = await self._services.registry.version(self._caller, call.version_id)
-            run = await self._toolbox.run(tool, call.args, is_final=is_final)
+            run = await self._toolbox.executing.run(tool, call.args, is_final=is_final)
         except Refusal as refusal:
             return Report(f"It could not run: {refusal}", ok=False)
         if run is None:
             return None
-        report = await self._toolbox.conclude(tool, run, is_final)
+        report = await self._toolbox.executing.conclude(tool, run, is_final)
         await self._services.store.messages.keep_report(self._message, report.text)
         return report
 
@@ -124,7 +125,7 @@ class Turn:
         matches = "Not searched."
         memories: list[str] = []
         if query:
-            matches = await self._toolbox.matches(query, has_shown, readers(request.text, paths))
+            matches = await self._toolbox.searching.matches(query, has_shown, readers(request.text, paths))
             memories = await services.recall.for_request(caller, query)
         notes, secrets = await asyncio.gather(
             services.sessions.take_notes(caller.session), services.vault.usable(caller, with_own=True)
@@ -143,7 +144,7 @@ class Turn:
 
     async def _run_alone(self, call: Call) -> str:
         tool = await self._services.registry.version(self._caller, call.version_id)
-        run = await self._toolbox.run(tool, call.args)
+        run = await self._toolbox.executing.run(tool, call.args)
         if run is None:
             return WAITING
         if not run.ok:
@@ -154,4 +155,4 @@ class Turn:
             )
             await self._services.sessions.add_note(self._caller.session, head_and_tail(note, NOTE_CHARS))
         await learn(self._toolbox.scope)
-        return await self._toolbox.as_answer(run)
+        return await self._toolbox.executing.outputs.as_answer(run)

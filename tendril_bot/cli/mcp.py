@@ -91,9 +91,9 @@ def serve(workspace: Workspace = LOCAL_WORKSPACE) -> None:
     settings = start()
     settings.workspace_dir(workspace)  # Refuses a malformed id now, and not at the first call.
 
-    from tendril_bot.local.mcp import server
+    from tendril_bot.local import mcp_server
 
-    asyncio.run(server.serve(settings, workspace))
+    asyncio.run(mcp_server.serve(settings, workspace))
 
 
 async def _add_connected(services: "Services", caller: Caller, server: "Server", reads: Sequence[str]) -> "Server":

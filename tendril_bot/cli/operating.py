@@ -197,6 +197,6 @@ def acp(workspace: Workspace = LOCAL_WORKSPACE) -> None:
     """Serve an editor over the Agent Client Protocol on stdio."""
     import asyncio
 
-    from tendril_bot.local.acp import server
+    from tendril_bot.local import acp_server
 
-    asyncio.run(server.serve(start(), workspace))
+    asyncio.run(acp_server.serve(start(), workspace))

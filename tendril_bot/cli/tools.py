@@ -204,9 +204,9 @@ def remove(name: Name, audience: Audience = EVERYONE, workspace: Workspace = LOC
     """Remove a tool. Its versions are kept."""
 
     async def work(services: "Services", caller: Caller) -> None:
-        tool = await services.registry.remove(caller, name)
+        tool = await services.registry.management.remove(caller, name)
         say(f"Removed {tool.name}. `tendril tools restore` brings it back.")
-        if users := await services.registry.users_of(caller, tool):
+        if users := await services.registry.uses.users_of(caller, tool):
             say(f"These tools use it: {', '.join(users)}.")
 
     operate(workspace, work, audience)
@@ -225,8 +225,8 @@ def restore(
 
     async def work(services: "Services", caller: Caller) -> Tool:
         if as_next_version:
-            return await services.registry.restore_as_next_version(caller, name)
-        return await services.registry.restore(caller, name)
+            return await services.registry.management.restore_as_next_version(caller, name)
+        return await services.registry.management.restore(caller, name)
 
     tool = operate(workspace, work, audience)
     say(f"Restored {tool.label}.")
@@ -235,35 +235,39 @@ def restore(
 @app.command()
 def rollback(name: Name, audience: Audience = EVERYONE, workspace: Workspace = LOCAL_WORKSPACE) -> None:
     """Go back to the version that the current one replaced."""
-    tool = operate(workspace, lambda services, caller: services.registry.rollback(caller, name), audience)
+    tool = operate(workspace, lambda services, caller: services.registry.management.rollback(caller, name), audience)
     say(f"{tool.label} is current again.")
 
 
 @app.command()
 def share(name: Name, audience: Audience = EVERYONE, workspace: Workspace = LOCAL_WORKSPACE) -> None:
     """Publish a private tool to its workspace."""
-    tool = operate(workspace, lambda services, caller: services.registry.share(caller, name), audience)
+    tool = operate(workspace, lambda services, caller: services.registry.management.share(caller, name), audience)
     say(f"Shared {tool.label} with the workspace.")
 
 
 @app.command()
 def disable(name: Name, audience: Audience = EVERYONE, workspace: Workspace = LOCAL_WORKSPACE) -> None:
     """Stop a tool from running, at once."""
-    tool = operate(workspace, lambda services, caller: services.registry.set_disabled(caller, name, True), audience)
+    tool = operate(
+        workspace, lambda services, caller: services.registry.management.set_disabled(caller, name, True), audience
+    )
     say(f"Disabled {tool.name}.")
 
 
 @app.command()
 def enable(name: Name, audience: Audience = EVERYONE, workspace: Workspace = LOCAL_WORKSPACE) -> None:
     """Let a disabled tool run again."""
-    tool = operate(workspace, lambda services, caller: services.registry.set_disabled(caller, name, False), audience)
+    tool = operate(
+        workspace, lambda services, caller: services.registry.management.set_disabled(caller, name, False), audience
+    )
     say(f"Enabled {tool.name}.")
 
 
 @app.command("import")
 def import_(folder: Directory, workspace: Workspace = LOCAL_WORKSPACE) -> None:
     """Take in a folder in the exchange format. No tool is run."""
-    report = operate(workspace, lambda services, caller: services.registry.import_folder(caller, folder))
+    report = operate(workspace, lambda services, caller: services.registry.exchange.import_folder(caller, folder))
     say(f"Imported {count(report.added, 'tool')}; {report.unchanged:,} unchanged, {len(report.problems):,} skipped.")
     if report.replaced:
         say(
@@ -277,7 +281,8 @@ def import_(folder: Directory, workspace: Workspace = LOCAL_WORKSPACE) -> None:
 def export(folder: Directory, workspace: Workspace = LOCAL_WORKSPACE, with_provided: All = False) -> None:
     """Write every tool's current version to a folder in the exchange format."""
     report = operate(
-        workspace, lambda services, caller: services.registry.export_folder(caller, folder, with_provided=with_provided)
+        workspace,
+        lambda services, caller: services.registry.exchange.export_folder(caller, folder, with_provided=with_provided),
     )
     private = f", {report.private:,} of them private," if report.private else ""
     say(f"Exported {count(report.exported, 'tool')}{private} to {folder}.")

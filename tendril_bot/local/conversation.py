@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfoNotFoundError
 
 from tzlocal import get_localzone_name
 
-from tendril_bot.agent.model_loop import Mind
+from tendril_bot.agent.mind import Mind
 from tendril_bot.agent.turn import Turn
 from tendril_bot.domain import (
     OPERATOR,
@@ -24,8 +24,7 @@ from tendril_bot.domain import (
     Request,
     Session,
 )
-from tendril_bot.local.screen import Answer as Answer
-from tendril_bot.local.screen import Question, how_to_set, question_for
+from tendril_bot.local.screen import Answer, Question, how_to_set, question_for
 from tendril_bot.services import Services
 
 
@@ -68,7 +67,7 @@ class Conversation:
         return "stopped" if stop.is_set() else done.outcome
 
     def files_of(self, done: Done) -> list[Path]:
-        return list(dict.fromkeys(self.folder / path for run in done.runs for path in run.files))
+        return [self.folder / path for path in done.files]
 
     def advice_on_secrets(self, done: Done) -> list[str]:
         return how_to_set(done.missing_secrets, self.caller.workspace, self._to_connect)

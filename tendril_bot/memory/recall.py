@@ -1,14 +1,14 @@
 """Finds the facts for a request, and offers `memory.save`, `memory.list` and `memory.forget`."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from tendril_bot.domain import Caller, Definition, Json, Refusal
 from tendril_bot.domain.text import compact, one_line
-from tendril_bot.memory.rules import Memory, audience_words, managed_range, ranked, readable_range, terms_of
+from tendril_bot.memory.rules import Memory, audience_words, managed_range, readable_range
 from tendril_bot.registry import Registry
-from tendril_bot.registry.search.text import bounded
+from tendril_bot.registry.search.embedder import packed
+from tendril_bot.registry.search.text import bounded, parts
 from tendril_bot.running.built_ins import BuiltIn, Needs
 from tendril_bot.running.context import RunContext
 from tendril_bot.settings import Settings
@@ -17,7 +17,7 @@ from tendril_bot.store.facts import Fact, FactRange, FactStore
 RECALL_CHARS = 2000
 # A preference such as "I use metric units" shares no word with the requests that it bears on.
 OWN_NEWEST = 3
-EMBEDDED_AT_ONCE = 16
+EMBEDDED_AT_ONCE = 32
 
 
 class Recall:
@@ -45,16 +45,19 @@ class Recall:
         query = bounded(query)
         if not facts or not query:
             return []
+        # numpy is slow to import, and many commands never search.
+        from tendril_bot.registry.search.ranker import rank_texts
+
         # Vectors are made here and not on saving, because the search model may not have been loaded then.
         lacking = [fact for fact in facts if fact.vector is None][:EMBEDDED_AT_ONCE]
-        vectors = await self._registry.embed([query, *(fact.text for fact in lacking)])
-        if vectors is None:
-            return ranked(facts, terms_of(query), None)
-        query_vector, *made = (vector.astype("float16").tobytes() for vector in vectors)
-        if new := {fact.id: vector for fact, vector in zip(lacking, made, strict=True)}:
-            await self._store.save_vectors(self._model, new)
-            facts = [replace(fact, vector=new[fact.id]) if fact.id in new else fact for fact in facts]
-        return ranked(facts, terms_of(query), query_vector)
+        made: dict[int, bytes] = {}
+        if lacking and (rows := await self._registry.embedder.embed([fact.text for fact in lacking])) is not None:
+            made = {fact.id: packed(row) for fact, row in zip(lacking, rows, strict=True)}
+            await self._store.save_vectors(self._model, made)
+        texts = [(fact.text, made.get(fact.id, fact.vector)) for fact in facts]
+        return [
+            facts[position] for position in rank_texts(texts, query, await self._registry.embedder.embed(parts(query)))
+        ]
 
 
 def lines_within(facts: Iterable[Fact], room: int) -> list[str]:

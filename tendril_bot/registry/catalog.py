@@ -29,7 +29,7 @@ class ToolCatalog:
     def __init__(self, store: Store, settings: Settings, sources: Sources, provided: Provided) -> None:
         self._store = store
         self._settings = settings
-        self._provided = provided
+        self.provided = provided
         self.sources = sources
 
     async def get(self, caller: Caller, name: str) -> Tool:
@@ -72,7 +72,7 @@ class ToolCatalog:
         self, caller: Caller, offset: int = 0, limit: int | None = None, *, with_provided: bool = False
     ) -> tuple[list[Tool], int]:
         """Returns `list_limit` tools unless told otherwise, by name with the provided ones last, and the total."""
-        await self._provided.ensure(caller.workspace)
+        await self.provided.ensure(caller.workspace)
         listing = await self._store.tools.listing(caller)
         if not with_provided:
             listing = [(name, audience, version_id) for name, audience, version_id in listing if audience != PROVIDED]
@@ -116,7 +116,7 @@ class ToolCatalog:
         return definition.splitlines(), (await self.source(tool)).splitlines()
 
     async def resolve(self, caller: Caller, name: str, *, with_trials: bool = False) -> Stored:
-        await self._provided.ensure(caller.workspace)
+        await self.provided.ensure(caller.workspace)
         name = well_formed(name).replace("\0", "").strip()
         named = await self._store.tools.named(caller, name)
         found = [stored for stored in named if with_trials or not stored.on_trial]

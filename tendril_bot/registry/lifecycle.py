@@ -123,14 +123,16 @@ class Uses:
 
 
 class ToolLifecycle:
-    def __init__(self, store: Store, settings: Settings, catalog: ToolCatalog, search: Search) -> None:
+    def __init__(
+        self, store: Store, settings: Settings, catalog: ToolCatalog, search: Search, uses: Uses, examples: Examples
+    ) -> None:
         self._store = store
         self._settings = settings
         self._catalog = catalog
         self._sources = catalog.sources
         self._search = search
-        self.uses = Uses(store, catalog)
-        self.examples = Examples(store)
+        self.uses = uses
+        self.examples = examples
 
     async def register(
         self,

@@ -11,8 +11,7 @@ from tendril_bot.domain.runs import Need
 from tendril_bot.domain.sources import FromApproval, FromRepair
 from tendril_bot.registry import Registry
 from tendril_bot.running.context import RunContext
-from tendril_bot.running.deciders import kind_of, may_meet, next_card, who_decides
-from tendril_bot.running.deciders import may_decide as may_decide
+from tendril_bot.running.deciders import kind_of, may_decide, may_meet, next_card, who_decides
 from tendril_bot.running.guard import RunGuard
 from tendril_bot.running.permissions import Permissions
 from tendril_bot.running.permit import Permit, RunPlan
@@ -217,9 +216,9 @@ class Approvals:
 
     async def _decide_change(self, caller: Caller, approval: Approval, approve: bool) -> None:
         if approve:
-            await self._registry.accept(caller, approval.version_id)
+            await self._registry.lifecycle.accept(caller, approval.version_id)
         else:
-            await self._registry.decline(caller, approval.version_id)
+            await self._registry.lifecycle.decline(caller, approval.version_id)
 
     async def _deny(self, caller: Caller, approval: Approval, tool: Tool) -> None:
         await self._audit.record_tool(caller, "denied", tool, outcome=approval.kind)

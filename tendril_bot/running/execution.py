@@ -195,7 +195,7 @@ class Execution:
             await self.store.audit.record(caller, "called", tool, outcome=called)
         if result.blameless:
             return run_id, tool
-        return run_id, await self.registry.record_run(caller, tool, result.ok, result.error)
+        return run_id, await self.registry.lifecycle.record_run(caller, tool, result.ok, result.error)
 
     async def _audit(
         self, action: str, member: Member, context: RunContext, outcome: str = "ok", hosts: Sequence[str] | None = None

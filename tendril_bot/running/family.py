@@ -81,7 +81,7 @@ class Families:
         tool = await self._executors[tool.kind].prepare(tool)
         children = {}
         for name in tool.definition.uses:
-            used = await self._registry.used(caller, tool, name)
+            used = await self._registry.uses.used(caller, tool, name)
             child = await self._resolve(caller, used, (*ancestors, tool), found)
             children[name] = await self._with_foreseen_secrets(caller, tool, child)
         is_private = tool.kind == "mcp" or self._built_ins.is_private(tool)

@@ -36,7 +36,7 @@ class ScriptExecutor:
         if tool.packages is not None:
             return tool
         packages = await self._sandbox.resolve(code)
-        await self._registry.pin_packages(tool, packages)
+        await self._registry.lifecycle.pin_packages(tool, packages)
         return replace(tool, packages=packages)
 
     async def run(self, tool: Tool, args: Json, context: RunContext) -> Result:

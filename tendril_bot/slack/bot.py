@@ -6,7 +6,7 @@ from typing import Any
 
 import aiohttp
 
-from tendril_bot.agent.model_loop import Mind
+from tendril_bot.agent.mind import Mind
 from tendril_bot.domain import Message, Operate
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspaces

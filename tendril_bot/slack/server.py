@@ -13,7 +13,7 @@ from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncApp
 
-from tendril_bot.agent.model_loop import Mind
+from tendril_bot.agent.mind import Mind
 from tendril_bot.domain import Json, Refusal
 from tendril_bot.runtime import Transport, as_replica, open_runtime, serve_forever
 from tendril_bot.settings import Settings

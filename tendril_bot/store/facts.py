@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tendril_bot.store.database import Database, Row
 
-_COLUMNS = "id, workspace, audience, channel, author, author_name, text, terms, saved_at"
+_COLUMNS = "id, workspace, audience, channel, author, author_name, text, saved_at"
 _IN_RANGE = (
     "workspace = :workspace AND (author = :or_author"
     " OR (audience IN :audiences AND (:only_channel = '' OR channel = :only_channel)))"
@@ -21,8 +21,6 @@ class Fact:
     author: str
     author_name: str
     text: str
-    # The words that it is found by, with spaces between them.
-    terms: str
     saved_at: float
     id: int = 0
     vector: bytes | None = field(default=None, repr=False)
@@ -46,8 +44,8 @@ class FactStore:
 
     async def add(self, fact: Fact) -> Fact:
         [row] = await self._db.all(
-            "INSERT INTO facts (workspace, audience, channel, author, author_name, text, terms, saved_at)"
-            " VALUES (:workspace, :audience, :channel, :author, :author_name, :text, :terms, :saved_at) RETURNING id",
+            "INSERT INTO facts (workspace, audience, channel, author, author_name, text, saved_at)"
+            " VALUES (:workspace, :audience, :channel, :author, :author_name, :text, :saved_at) RETURNING id",
             vars(fact),
         )
         return replace(fact, id=row["id"])

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 
-from tendril_bot.agent.model_loop import Mind
+from tendril_bot.agent.mind import Mind
 from tendril_bot.domain import Message, Person, Refusal, Session
 from tendril_bot.domain.sources import FromRetry
 from tendril_bot.services import Services

@@ -53,7 +53,7 @@ async def forget(services: Services, caller: Caller) -> tuple[int, int]:
     await store.states.delete(workspace, audience)
     await store.facts.delete_audience(workspace, audience)
     await store.cleanup.delete_person(workspace, user)
-    tools = await services.registry.forget(workspace, user)
+    tools = await services.registry.management.forget(workspace, user)
     await services.audit.record(caller, "forgot", user)
     await store.erase_deleted()
     return len(sessions), tools

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import structlog
 
-from tendril_bot.agent.model_loop import Mind
+from tendril_bot.agent.mind import Mind
 from tendril_bot.agent.turn import Turn
 from tendril_bot.domain import Done, Event, Message, Operate, Refusal, Request, faults
 from tendril_bot.domain.text import clip

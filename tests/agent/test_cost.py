@@ -44,7 +44,7 @@ async def start_with(world, tools, **options):
     write_exchange_folder(world.folder / "tools", tools)
     operator = Caller(Session(world.slack.workspace.id, "test", "1"), OPERATOR, sees_all=True)
     async with open_services(world.settings) as services:
-        assert (await services.registry.import_folder(operator, world.folder / "tools")).added == len(tools)
+        assert (await services.registry.exchange.import_folder(operator, world.folder / "tools")).added == len(tools)
     await world.start(**options)
     return {tool["name"]: tool for tool in tools}
 

@@ -5,22 +5,17 @@ import io
 import json
 import time
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
 
 import pytest
 from PIL import Image
-from strands.tools.tools import PythonAgentTool
 from structlog.testing import capture_logs
 
-from tendril_bot.agent import specs
 from tendril_bot.agent.check import check_model
-from tendril_bot.agent.media import picture_blocks
-from tendril_bot.agent.model_loop import ModelLoop
 from tendril_bot.agent.providers import CURRENT_MODELS
-from tendril_bot.agent.scope import Progress
 from tendril_bot.agent.turn import Turn
-from tendril_bot.domain import OPERATOR, Ask, Attachment, Caller, Message, Refusal, Request, Session, Think
+from tendril_bot.domain import OPERATOR, Ask, Attachment, Caller, Definition, Message, Refusal, Request, Session, Think
 from tendril_bot.domain.text import receipt
+from tendril_bot.running.built_ins import BuiltIn, Output
 from tendril_bot.runtime import open_runtime
 from tendril_bot.sandbox import Folder
 from tendril_bot.settings import Settings
@@ -453,20 +448,15 @@ async def test_a_thread_in_a_language_of_many_tokens_is_cut_until_it_fits(settin
 
 
 async def test_a_run_can_show_its_picture_and_be_the_answer(settings, model):
-    progress = Progress(lambda _: None)
+    async def draw(args, context):
+        return Output("Drawn.", (share(settings, "chart.png", red_png()).path,))
 
-    async def draw(use, **_):
-        progress.final_answer = "Drawn."
-        paths = [share(settings, "chart.png", red_png()).path]
-        pictures = await picture_blocks(paths, Folder(settings.session_dir(SESSION), settings))
-        return {"toolUseId": use["toolUseId"], "status": "success", "content": [{"text": "Drawn."}, *pictures]}
-
-    toolbox = SimpleNamespace(for_model=lambda: [PythonAgentTool("execute", specs.EXECUTE, draw)])
-    caller = Caller(SESSION, OPERATOR)
-    model.script(call("execute", {"name": "draw"}), "It is red.")
+    model.script(call("execute", {"name": "draw", "final": True}), "It is red.")
     async with open_runtime(settings) as (services, mind):
-        await services.sessions.touch(caller)
-        assert await ModelLoop(mind, services, caller, toolbox, progress).answer([{"text": "draw"}]) == "Drawn."
+        services.runner.built_ins.add(BuiltIn(Definition("draw", "Draws."), draw))
+        message = Message(SESSION, "1", OPERATOR.id, work=Ask("draw"))
+        turn = Turn(mind, services, message, Request(Caller(SESSION, OPERATOR), "draw"), lambda _: None)
+        assert (await turn.take(asyncio.Event())).text == "Drawn."
     assert len(model.requests) == 1
 
     async with asking(settings) as ask:

@@ -87,7 +87,7 @@ async def test_a_tool_that_has_changed_is_not_called_and_is_a_write_until_it_is_
 async def test_the_periodic_check_finds_new_and_lost_tools_and_a_disabled_one_comes_back_disabled(open_host, remote):
     host = await open_host(remote, mcp_check_minutes=1e-9)
     await host.add("echo")
-    await host.services.registry.set_disabled(ADMIN, "desk.closeTicket", True)
+    await host.services.registry.management.set_disabled(ADMIN, "desk.closeTicket", True)
 
     async def place_of(_):
         return ADMIN
@@ -226,7 +226,9 @@ async def test_code_calls_a_server_and_gets_its_structured_result_and_its_errors
     registry = host.services.registry
 
     async def built(name, *uses):
-        return await registry.register(MEMBER, Definition(name, "Asks the desk.", hosts=(), uses=uses), code, "")
+        return await registry.lifecycle.register(
+            MEMBER, Definition(name, "Asks the desk.", hosts=(), uses=uses), code, ""
+        )
 
     run = await host.run(await built("reader", "desk.count", "desk.word", "desk.fails"), {})
 

@@ -10,6 +10,7 @@ from tendril_bot.memory.recall import RECALL_CHARS
 from tendril_bot.memory.rules import MAX_FACT_CHARS
 from tendril_bot.services import open_services
 from tests.harness import execute, repeat_result
+from tests.registry.cast import build
 from tests.slack.team import HOSTILE, make, press_in_home, said, showing, use
 
 SAVE_QUIETLY = 'await tools.call("memory.save", { text: args.event?.text ?? args.text });'
@@ -153,3 +154,25 @@ async def test_the_limits_and_what_is_chosen_from_many_facts(settings):
         assert any("metric" in line for line in lines)
         [line] = await services.recall.for_request(person("dave"), "会議室はどこですか")
         assert "受付" in line
+
+
+async def test_facts_and_tools_are_found_by_their_words_where_spaces_do_not_mark_them(settings):
+    asked = {
+        "배포는 화요일에만 합니다.": "배포 언제 해요?",
+        "키는 안내 데스크에 있습니다.": "키 어디 있어요?",
+        "デプロイは火曜日です。": "ﾃﾞﾌﾟﾛｲはいつですか",
+        "倉庫の鍵は受付にあります。": "鍵をなくしました",
+        "ประชุมทีมทุกวันจันทร์": "ประชุมเมื่อไหร่",
+        "दफ़्तर छह बजे बंद होता है।": "दफ़्तर कब तक खुला?",
+    }
+    async with open_services(settings) as services:
+        for number, text in enumerate(asked):
+            await services.memory.save(person("alice"), text)
+            await build(services.registry, person("alice"), f"tool{number}", capability=text)
+        for text, question in asked.items():
+            [line] = await services.recall.for_request(person("bob"), question)
+            assert text in line
+            assert [tool.definition.capability for tool in await services.registry.search(person("bob"), question)] == [
+                text
+            ]
+        assert await services.recall.for_request(person("bob"), "점심은 무엇입니까? お昼は何ですか") == []

@@ -25,13 +25,13 @@ def operator(workspace="T1"):
 
 
 async def draft(registry, caller, name="add", code="console.log(1)", capability="Adds two numbers.", **fields):
-    return await registry.register(
+    return await registry.lifecycle.register(
         caller, parse_definition({"name": name, "capability": capability} | fields), code, ""
     )
 
 
 async def build(registry, caller, *arguments, **fields):
-    return await registry.record_run(caller, await draft(registry, caller, *arguments, **fields), True, "")
+    return await registry.lifecycle.record_run(caller, await draft(registry, caller, *arguments, **fields), True, "")
 
 
 async def found(registry, caller, query, limit=None):

@@ -4,7 +4,6 @@ import pytest
 
 from tendril_bot.registry import Registry
 from tendril_bot.settings import Settings
-from tendril_bot.store.audit import Audit
 from tendril_bot.store.store import open_store
 from tests.model_cache import share_model_cache
 
@@ -17,7 +16,7 @@ async def open_registry(settings):
         async def open_one(**changes):
             changed = settings.model_copy(update=changes)
             db = await stack.enter_async_context(open_store(changed))
-            return await stack.enter_async_context(Registry(db, changed, Audit(db)))
+            return await stack.enter_async_context(Registry(db, changed))
 
         yield open_one
 

@@ -13,7 +13,13 @@ async def test_a_private_tool_leaves_no_trace_elsewhere(registry, place, other):
     await build(registry, place, "salary")
     secret = await build(registry, place, "salary")
     assert (await found(registry, other, "salary"), await registry.page(other)) == ([], ([], 0))
-    for action in (registry.get, registry.history, registry.remove, registry.share, registry.rollback):
+    for action in (
+        registry.get,
+        registry.history,
+        registry.management.remove,
+        registry.management.share,
+        registry.management.rollback,
+    ):
         with pytest.raises(UnknownTool):
             await action(other, "salary")
     with pytest.raises(UnknownTool) as unknown:
@@ -32,7 +38,7 @@ async def test_nothing_crosses_workspaces(registry):
     assert await registry.version_for_review("T1", change.version_id) == change
     for attempt in (
         registry.version_for_review("T2", change.version_id),
-        registry.accept(operator("T2"), change.version_id),
+        registry.lifecycle.accept(operator("T2"), change.version_id),
     ):
         with pytest.raises(Refusal, match="not available here"):
             await attempt
@@ -54,7 +60,7 @@ async def test_the_operator_sees_all_and_must_say_which(registry):
     bens = await build(registry, dm(BEN))
     assert await registry.search(operator(), "add") == [anas, bens] == (await registry.page(operator()))[0]
     with pytest.raises(Refusal, match="--audience with one of: user:UANA, user:UBEN"):
-        await registry.remove(operator(), "add")
+        await registry.management.remove(operator(), "add")
     assert await registry.get(replace(operator(), audience=bens.audience), "add") == bens
 
 
@@ -62,7 +68,7 @@ async def test_private_runs_of_a_workspace_tool_stay_private(registry):
     first, second = [await build(registry, public(ANA), name) for name in ("add_one", "add_two")]
     before = await registry.health(public(ANA), [first])
     for _ in range(5):
-        await registry.record_run(dm(BEN), first, False, "no such patient: Ben")
+        await registry.lifecycle.record_run(dm(BEN), first, False, "no such patient: Ben")
     assert await registry.health(public(ANA), [first]) == before
     assert (await registry.health(dm(BEN), [first]))[first.id].last_error == "no such patient: Ben"
     assert await registry.search(dm(ANA), "adds numbers") == [first, second]
@@ -95,24 +101,24 @@ async def test_sharing_publishes_the_current_version_alone(registry):
     await build(registry, dm(ANA), code="salary(90000)")
     private = await build(registry, dm(ANA), code="clean()")
     await registry.learn(dm(ANA), private, "my mortgage")
-    await registry.record_run(dm(ANA), private, False, "mortgage too high")
-    shared = await registry.share(dm(ANA), "add")
+    await registry.lifecycle.record_run(dm(ANA), private, False, "mortgage too high")
+    shared = await registry.management.share(dm(ANA), "add")
     assert (shared.audience, shared.version, shared.owner, shared.is_current) == (EVERYONE, 1, ANA.id, True)
     assert await registry.source(shared) == "clean()"
     assert await registry.history(public(BEN), "add") == [shared] == await registry.search(dm(ANA), "add")
     assert await found(registry, public(BEN), "mortgage") == []
     assert (await registry.health(public(BEN), [shared]))[shared.id].runs == 0
     with pytest.raises(Refusal, match="already belongs"):
-        await registry.share(dm(ANA), "add")
+        await registry.management.share(dm(ANA), "add")
 
 
 async def test_a_pinned_private_version_follows_the_shared_tool(registry):
     private = await build(registry, dm(ANA))
-    await registry.share(dm(ANA), "add")
+    await registry.management.share(dm(ANA), "add")
     assert await registry.version(dm(ANA), private.version_id) == private
-    await registry.set_disabled(public(ADMIN), "add", True)
+    await registry.management.set_disabled(public(ADMIN), "add", True)
     assert (await registry.version(dm(ANA), private.version_id)).disabled
-    await registry.remove(public(ADMIN), "add")
+    await registry.management.remove(public(ADMIN), "add")
     with pytest.raises(Refusal, match="was removed"):
         await registry.version(dm(ANA), private.version_id)
 
@@ -120,30 +126,30 @@ async def test_a_pinned_private_version_follows_the_shared_tool(registry):
 async def test_sharing_onto_someone_elses_name_is_a_proposal(registry):
     bens = await build(registry, public(BEN))
     private = await build(registry, dm(ANA))
-    offer = await registry.share(dm(ANA), "add")
+    offer = await registry.management.share(dm(ANA), "add")
     assert (offer.status, offer.owner) == ("proposed", BEN.id)
-    assert await registry.share(dm(ANA), "add") == offer
+    assert await registry.management.share(dm(ANA), "add") == offer
     assert [await registry.get(each, "add") for each in (public(ANA), dm(ANA))] == [bens, private]
-    assert await registry.accept(public(BEN), offer.version_id) == await registry.get(dm(ANA), "add")
+    assert await registry.lifecycle.accept(public(BEN), offer.version_id) == await registry.get(dm(ANA), "add")
 
 
 async def test_only_the_owner_shares(registry):
     await build(registry, private_channel(ANA))
     with pytest.raises(Refusal, match="owner or an admin"):
-        await registry.share(private_channel(BEN), "add")
+        await registry.management.share(private_channel(BEN), "add")
 
 
 @pytest.mark.sqlite_only
 async def test_forget_erases_rows_files_and_words(registry, settings, db):
     await build(registry, dm(BEN), "bens")
     await build(registry, dm(ANA))
-    shared = await registry.share(dm(ANA), "add")
+    shared = await registry.management.share(dm(ANA), "add")
     await build(registry, dm(ANA), "zebrafish", code="zebrafish()")
     await registry.learn(dm(ANA), shared, "zebrafish")
-    await registry.record_run(dm(ANA), shared, False, "zebrafish")
+    await registry.lifecycle.record_run(dm(ANA), shared, False, "zebrafish")
     assert len(await found(registry, dm(ANA), "zebrafish")) == 2
 
-    assert await registry.forget("T1", ANA.id) == 2
+    assert await registry.management.forget("T1", ANA.id) == 2
     assert await found(registry, dm(ANA), "zebrafish") == []
     assert await listed(registry, operator()) == ["add v1", "bens v1"]
     assert sorted(each.name for each in settings.data_dir.rglob("*.ts")) == ["add.ts", "bens.ts"]

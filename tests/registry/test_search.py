@@ -98,7 +98,7 @@ async def test_a_tool_that_keeps_failing_sinks_until_it_works_again(either):
     await either.search_ready()
     firsts = []
     for ok in (False, False, False, False, False, True):
-        await either.record_run(HERE, tool, ok, "boom")
+        await either.lifecycle.record_run(HERE, tool, ok, "boom")
         firsts += await found(either, HERE, "add these numbers", 1)
     assert (firsts[0], *firsts[-2:]) == ("add", "sum_numbers", "add")
 
@@ -125,8 +125,8 @@ async def test_changes_by_another_process_show_at_once(with_model, open_registry
     assert await found(with_model, HERE, "gizmo299") == []
     entries = [{"name": f"gizmo{n}", "capability": "Tells jokes.", "tool_path": "a.ts"} for n in range(300)]
     command_line = await open_registry()
-    await command_line.import_folder(operator(), exchange_folder(tmp_path / "in", entries, {"a.ts": "f()"}))
-    await command_line.remove(operator(), "get_weather")
+    await command_line.exchange.import_folder(operator(), exchange_folder(tmp_path / "in", entries, {"a.ts": "f()"}))
+    await command_line.management.remove(operator(), "get_weather")
     answers = await asyncio.gather(*(found(with_model, HERE, "gizmo299 weather") for _ in range(5)))
     assert all("gizmo299" in each and "get_weather" not in each for each in answers)
     await with_model.search_ready()
@@ -189,7 +189,7 @@ from tests.registry.cast import ANA, build, found, public
 
 async def main():
     settings = Settings(data_dir=sys.argv[1])
-    async with open_database(settings.data_dir) as db, Registry(db, settings, Audit(db)) as registry:
+    async with open_database(settings.data_dir) as db, Registry(db, settings) as registry:
         await registry.search(public(ANA), "add")
         print("heavy:", {"numpy", "fastembed", "jsonschema"} & set(sys.modules))
         registry.load_search_model()

@@ -121,7 +121,7 @@ async def test_uses_are_validated_and_never_reach_a_private_tool(client):
     assert "no tool named 'double'" in await client.build(ana, "odd", calling, uses=["double"])
     await client.build(dm(ANA), "mine", calling, uses=["double"])
     with pytest.raises(Refusal, match="cannot use a private one"):
-        await client.registry.share(dm(ANA), "mine")
+        await client.registry.management.share(dm(ANA), "mine")
 
     await client.build(ana, "double", DOUBLE, {"n": 1})
     await client.build(ana, "odd", calling, {"n": 1}, uses=["double"])
@@ -132,8 +132,8 @@ async def test_uses_are_validated_and_never_reach_a_private_tool(client):
 
     assert "double → odd → double" in await client.build(ana, "double", DOUBLE, uses=["odd"])
     assert "odd → odd" in await client.build(ana, "odd", calling, uses=["odd"])
-    removed = await client.registry.remove(ana, "double")
-    assert await client.registry.users_of(operator(), removed) == ["odd"]
+    removed = await client.registry.management.remove(ana, "double")
+    assert await client.registry.uses.users_of(operator(), removed) == ["odd"]
 
 
 async def test_a_change_that_breaks_earlier_arguments_stays_in_its_thread(client):
@@ -188,11 +188,11 @@ async def test_a_match_shows_hosts_writes_and_an_example_that_its_audience_saw(c
     assert examples == [{"n": 1}, {"n": 1}, {"n": 2}, {"n": 3}, None]
     assert (await client.match(public(BEN), "double"))["hosts"] == "example.com"
 
-    await client.registry.forget("T1", ANA.id)
+    await client.registry.management.forget("T1", ANA.id)
     assert (await client.match(dm(ANA), "double"))["example"] == {"n": 1}
 
     definition = parse_definition({"name": "send", "capability": "Sends.", "writes": True})
-    await client.registry.register(public(BEN), definition, DOUBLE, "")
+    await client.registry.lifecycle.register(public(BEN), definition, DOUBLE, "")
     match = await client.match(public(BEN), "send")
     assert (match["hosts"], match["writes"]) == ("any", True)
 
@@ -205,15 +205,15 @@ async def test_standard_tools_lie_beneath_a_workspaces_own(client, site, tmp_pat
         assert standard < {tool.name for tool in (await client.registry.page(caller, with_provided=True))[0]}
     assert await client.registry.search(ana, "plot a chart") == []
     assert (await client.registry.search(ana, "plot a chart", with_provided=True))[0].name == "draw_chart"
-    assert (await client.registry.export_folder(operator(), tmp_path / "out")).exported == 0
+    assert (await client.registry.exchange.export_folder(operator(), tmp_path / "out")).exported == 0
     with pytest.raises(Refusal, match="Tendril provides"):
-        await client.registry.remove(public(ADMIN), "read_page")
+        await client.registry.management.remove(public(ADMIN), "read_page")
 
     await client.build(ana, "read_page", "console.log('ours');")
     assert await client.run(public(BEN), "read_page") == "ours"
     offered = await client.registry.offered(public(BEN), "read this web page", ["read_page"])
     assert [tool.owner for tool in offered if tool.name == "read_page"] == [ANA.id]
-    await client.registry.remove(ana, "read_page")
+    await client.registry.management.remove(ana, "read_page")
     assert "page /a" in await client.run(public(BEN), "read_page", url=f"{site.url}/a")
 
 

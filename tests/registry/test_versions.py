@@ -12,7 +12,7 @@ from tests.registry.cast import ADMIN, ANA, BEN, build, dm, draft, found, listed
 
 async def test_a_draft_stays_in_its_thread_until_it_works(registry):
     here, there = public(ANA), public(ANA, "2")
-    tool = await registry.record_run(here, await draft(registry, here), False, "boom")
+    tool = await registry.lifecycle.record_run(here, await draft(registry, here), False, "boom")
     assert await registry.get(here, "add") == tool
     assert (await found(registry, here, "add"), await listed(registry, here)) == (["add"], ["add v1"])
     assert (await found(registry, there, "add"), await listed(registry, there)) == ([], [])
@@ -21,14 +21,16 @@ async def test_a_draft_stays_in_its_thread_until_it_works(registry):
     with pytest.raises(Refusal):
         await registry.version(there, tool.version_id)
 
-    released = await registry.record_run(here, tool, True, "")
+    released = await registry.lifecycle.record_run(here, tool, True, "")
     assert (released.status, released.is_current, released.owner) == ("released", True, ANA.id)
     assert await registry.search(there, "add") == [released]
 
 
 async def test_a_failed_repair_displaces_nothing(registry):
     working = await build(registry, public(ANA))
-    repair = await registry.record_run(public(ANA), await draft(registry, public(ANA), code="throw 1"), False, "boom")
+    repair = await registry.lifecycle.record_run(
+        public(ANA), await draft(registry, public(ANA), code="throw 1"), False, "boom"
+    )
     assert await registry.search(public(ANA), "add") == [repair]
     assert await registry.get(public(BEN), "add") == working
     assert await registry.history(public(BEN), "add") == [working]
@@ -42,14 +44,14 @@ async def test_a_failed_repair_displaces_nothing(registry):
 async def test_a_late_run_of_an_abandoned_draft_displaces_nothing(registry):
     abandoned = await draft(registry, public(ANA))
     newer = await build(registry, public(ANA))
-    assert (await registry.record_run(public(ANA), abandoned, True, "")).status == "draft"
+    assert (await registry.lifecycle.record_run(public(ANA), abandoned, True, "")).status == "draft"
     assert await registry.get(public(ANA), "add") == newer
 
 
 async def test_the_first_to_succeed_owns_the_name(registry):
     first = await draft(registry, public(ANA))
     assert (await build(registry, public(BEN))).owner == BEN.id
-    late = await registry.record_run(public(ANA), first, True, "")
+    late = await registry.lifecycle.record_run(public(ANA), first, True, "")
     assert (late.status, late.owner) == ("proposed", BEN.id)
     assert await registry.get(public(ANA), "add") == late
 
@@ -71,9 +73,9 @@ async def test_a_change_by_someone_else_waits_for_consent(registry, author, deci
     diff = await registry.diff(change)
     assert "-console.log(1)\n+console.log(2)" in diff and '+    "example.com"' in diff
     with pytest.raises(Refusal, match="owner or an admin"):
-        await registry.accept(public(BEN), change.version_id)
+        await registry.lifecycle.accept(public(BEN), change.version_id)
 
-    accepted = await registry.accept(dm(decider), change.version_id)
+    accepted = await registry.lifecycle.accept(dm(decider), change.version_id)
     assert (accepted.is_current, accepted.owner) == (True, ANA.id)
     assert await registry.get(public(ANA), "add") == accepted
 
@@ -83,7 +85,7 @@ async def test_a_proposal_is_decided_once(registry, clicks):
     original = await build(registry, public(ANA))
     await draft(registry, public(BEN))
     change = await build(registry, public(BEN))
-    decisions = [getattr(registry, click)(public(ANA), change.version_id) for click in clicks]
+    decisions = [getattr(registry.lifecycle, click)(public(ANA), change.version_id) for click in clicks]
     outcomes = await asyncio.gather(*decisions, return_exceptions=True)
 
     # On PostgreSQL each click has its own connection, so either may come first.
@@ -104,14 +106,18 @@ async def test_rollback_skips_a_version_that_was_rolled_back(registry):
     ana = public(ANA)
     await build(registry, ana)
     bad = await build(registry, ana)
-    assert (await registry.rollback(ana, "add")).version == 1
-    assert not (await registry.record_run(ana, await registry.version(ana, bad.version_id), True, "")).is_current
+    assert (await registry.management.rollback(ana, "add")).version == 1
+    assert not (
+        await registry.lifecycle.record_run(ana, await registry.version(ana, bad.version_id), True, "")
+    ).is_current
     await build(registry, ana)
     assert (
-        await registry.search(ana, "add") != [await registry.rollback(ana, "add")] == await registry.search(ana, "add")
+        await registry.search(ana, "add")
+        != [await registry.management.rollback(ana, "add")]
+        == await registry.search(ana, "add")
     )
     with pytest.raises(Refusal, match="add v1 has no earlier"):
-        await registry.rollback(ana, "add")
+        await registry.management.rollback(ana, "add")
 
 
 @pytest.mark.parametrize("action", ["remove", "rollback", "restore"])
@@ -119,41 +125,41 @@ async def test_a_bystander_cannot_manage(registry, action):
     await build(registry, public(ANA))
     await build(registry, public(ANA))
     if action == "restore":
-        await registry.remove(public(ANA), "add")
+        await registry.management.remove(public(ANA), "add")
     with pytest.raises(Refusal, match="owner or an admin"):
-        await getattr(registry, action)(public(BEN), "add")
-    assert (await getattr(registry, action)(public(ADMIN), "add")).is_current
+        await getattr(registry.management, action)(public(BEN), "add")
+    assert (await getattr(registry.management, action)(public(ADMIN), "add")).is_current
 
 
 async def test_removal_is_immediate_and_undoable(registry):
     ana = public(ANA)
     tool = await build(registry, ana)
     assert await found(registry, ana, "add") == ["add"]
-    await registry.remove(ana, "add")
+    await registry.management.remove(ana, "add")
     assert (await found(registry, ana, "add"), await listed(registry, ana)) == ([], [])
     with pytest.raises(Refusal, match="was removed"):
         await registry.version(ana, tool.version_id)
     await draft(registry, public(BEN))
-    assert await registry.restore(ana, "add") == tool
+    assert await registry.management.restore(ana, "add") == tool
     assert await registry.search(ana, "add") == [tool]
     with pytest.raises(Refusal, match="No removed tool"):
-        await registry.restore(ana, "add")
+        await registry.management.restore(ana, "add")
 
 
 async def follow_the_advice(registry, refusal):
     *_, folder, _, workspace = shlex.split(str(refusal.value).partition("tendril tools import")[2])
-    return await registry.import_folder(operator(workspace), Path(folder))
+    return await registry.exchange.import_folder(operator(workspace), Path(folder))
 
 
 async def test_a_removed_name_can_be_taken_and_nothing_is_lost(registry):
     await build(registry, public(ANA), code="old()")
-    await registry.remove(public(ANA), "add")
+    await registry.management.remove(public(ANA), "add")
     newer = await build(registry, public(BEN))
     assert (newer.version, newer.owner) == (1, BEN.id)
     with pytest.raises(Refusal, match="newer tool has taken") as refusal:
-        await registry.restore(public(ANA), "add")
+        await registry.management.restore(public(ANA), "add")
     if "tendril tools restore add --as-next-version" in str(refusal.value):
-        await registry.restore_as_next_version(operator(), "add")
+        await registry.management.restore_as_next_version(operator(), "add")
     else:
         await follow_the_advice(registry, refusal)
     assert await registry.source(await registry.get(public(ANA), "add")) == "old()"
@@ -183,15 +189,15 @@ async def test_the_data_folder_may_move(registry, open_registry, settings, tmp_p
 async def test_only_admins_disable(registry, settings):
     tool = await build(registry, public(ANA))
     with pytest.raises(Refusal, match="Only an admin"):
-        await registry.set_disabled(public(ANA), "add", True)
-    await registry.set_disabled(public(ADMIN), "add", True)
+        await registry.management.set_disabled(public(ANA), "add", True)
+    await registry.management.set_disabled(public(ADMIN), "add", True)
     assert (await registry.version(public(ANA), tool.version_id)).disabled
     assert await found(registry, public(ANA), "add") == []
     for caller in (public(ANA), dm(ANA)):
         with pytest.raises(Refusal, match="has disabled"):
             await draft(registry, caller)
     assert len(list(settings.data_dir.rglob("*.ts"))) == (0 if settings.database_url else 1)
-    await registry.set_disabled(public(ADMIN), "add", False)
+    await registry.management.set_disabled(public(ADMIN), "add", False)
     assert await found(registry, public(ANA), "add") == ["add"]
 
 
@@ -199,12 +205,12 @@ async def test_a_disabled_tool_is_neither_rolled_back_nor_changed_by_accepting(r
     await build(registry, public(ANA))
     current = await build(registry, public(ANA))
     proposal = await build(registry, public(BEN))
-    await registry.set_disabled(public(ADMIN), "add", True)
+    await registry.management.set_disabled(public(ADMIN), "add", True)
     with pytest.raises(Refusal, match="has disabled"):
-        await registry.rollback(public(ANA), "add")
+        await registry.management.rollback(public(ANA), "add")
     with pytest.raises(Refusal, match="has disabled"):
-        await registry.accept(public(ANA), proposal.version_id)
-    await registry.set_disabled(public(ADMIN), "add", False)
+        await registry.lifecycle.accept(public(ANA), proposal.version_id)
+    await registry.management.set_disabled(public(ADMIN), "add", False)
     assert await registry.get(public(ADMIN), "add") == current
 
 
@@ -219,7 +225,7 @@ async def test_code_limits(open_registry):
 async def test_health(registry):
     unused, tool = await draft(registry, public(ANA), "unused"), await build(registry, public(ANA))
     for ok, error in ((False, "first"), (False, "x" * 600), (True, "")):
-        await registry.record_run(public(BEN), tool, ok, error)
+        await registry.lifecycle.record_run(public(BEN), tool, ok, error)
     health = await registry.health(public(ANA), [tool, unused])
     assert health[unused.id] == Health()
     assert health[tool.id] == Health(4, 2, health[tool.id].last_used, "x" * 500)
@@ -245,13 +251,13 @@ async def test_an_unknown_name_gives_the_nearest(registry):
 
 async def test_every_change_is_audited(registry, db):
     await build(registry, dm(ANA))
-    await registry.share(dm(ANA), "add")
-    for decide in (registry.accept, registry.decline):
+    await registry.management.share(dm(ANA), "add")
+    for decide in (registry.lifecycle.accept, registry.lifecycle.decline):
         await decide(public(ANA), (await build(registry, public(BEN))).version_id)
-    for action in (registry.rollback, registry.remove, registry.restore):
+    for action in (registry.management.rollback, registry.management.remove, registry.management.restore):
         await action(public(ANA), "add")
     for disabled in (True, False):
-        await registry.set_disabled(public(ADMIN), "add", disabled)
+        await registry.management.set_disabled(public(ADMIN), "add", disabled)
     assert " ".join(f"{each['action']}{each['version']}" for each in await Audit(db).entries("T1")) == (
         "built1 released1 shared1 released1 built2 proposed2 accepted2 built3 proposed3 declined3"
         " rolled_back1 removed1 restored1 disabled1 enabled1"
@@ -260,7 +266,7 @@ async def test_every_change_is_audited(registry, db):
 
 async def test_an_owner_cannot_lift_a_disable_by_removing_the_tool(registry):
     await build(registry, public(ANA))
-    await registry.set_disabled(public(ADMIN), "add", True)
+    await registry.management.set_disabled(public(ADMIN), "add", True)
     with pytest.raises(Refusal, match="An admin has disabled add"):
-        await registry.remove(public(ANA), "add")
-    assert (await registry.remove(public(ADMIN), "add")).name == "add"
+        await registry.management.remove(public(ANA), "add")
+    assert (await registry.management.remove(public(ADMIN), "add")).name == "add"

@@ -46,8 +46,8 @@ class Stage:
             await said(self.bot, self.slack.bob, "show schedule")
         definition = parse_definition({"name": name, "capability": f"Does {name}.", **definition})
         async with self.store() as store, Registry(store, self.bot.settings) as registry:
-            draft = await registry.register(caller, definition, code, "")
-            return await registry.conclude_check(caller, draft)
+            draft = await registry.lifecycle.register(caller, definition, code, "")
+            return await registry.lifecycle.conclude_check(caller, draft)
 
     async def secret(self, name="API_TOKEN", owner=None, value=TOKEN, kind="token", hosts=None, **policy):
         """An admin's secret is the workspace's. Anyone else's is their own."""

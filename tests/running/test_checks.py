@@ -22,8 +22,8 @@ async def services(settings):
 
 async def stored(services, name, code, **definition):
     definition = parse_definition({"name": name, "capability": "Is checked.", **definition})
-    return await services.registry.conclude_check(
-        CALLER, await services.registry.register(CALLER, definition, code, "")
+    return await services.registry.lifecycle.conclude_check(
+        CALLER, await services.registry.lifecycle.register(CALLER, definition, code, "")
     )
 
 

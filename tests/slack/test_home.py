@@ -117,7 +117,7 @@ async def fill_workspace(world, folder):
     async with open_services(world.settings) as services:
         for number, name in enumerate(names[:100]):
             tool = await services.registry.get(caller, name)
-            await services.registry.record_run(caller, tool, False, "&" * 1000)
+            await services.registry.lifecycle.record_run(caller, tool, False, "&" * 1000)
             secret = await services.vault.set(caller, f"S{number:063}", "dummy", hosts, shared=True)
             await services.memory.save(caller, f"{number} {HOSTILE}".ljust(500, "𠮷"))
             await services.budgets.spend(Caller(caller.session, Person(f"U0{number}")), Usage(1, 2 + number))

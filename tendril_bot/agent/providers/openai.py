@@ -3,23 +3,66 @@
 import re
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 from openai import AsyncOpenAI
 from strands.models import ModelCapabilities, ModelInfo
 from strands.models._model_info import lookup_chat_completions_tools
 from strands.models.openai import OpenAIModel
+from strands.models.openai_responses import OpenAIResponsesModel
+from strands.types.exceptions import ModelNetworkException
 from strands.types.streaming import StreamEvent
 
-from tendril_bot.agent.providers import openai_chat, openai_responses
+from tendril_bot.agent.providers import openai_chat
 from tendril_bot.agent.providers.adaptive import REFUSED, AdaptiveModel
 from tendril_bot.agent.providers.errors import is_wrong_path, status_of
+from tendril_bot.agent.providers.reply_check import ENDED_EARLY
 from tendril_bot.settings import Settings
+
+ATTACHED_BY = "openai_responses"
 
 _NEEDS_RESPONSES = re.compile(r"v1/responses|responses api", re.IGNORECASE)
 _UNKNOWN_FIELD = re.compile(r"extra_forbidden|not permitted|unsupported|unrecognized|unknown|not allowed", re.I)
+
+
+class ResponsesCall(OpenAIResponsesModel):
+    """Stands between Strands and the client, since Strands takes nearly any ending for a good one."""
+
+    def __init__(self, client: AsyncOpenAI, model_id: str, max_tokens: int) -> None:
+        relay = SimpleNamespace(base_url=client.base_url, responses=SimpleNamespace(create=self._create))
+        super().__init__(client=cast(Any, relay), model_id=model_id, params={"max_output_tokens": max_tokens})
+        self._client = client
+        self._has_ended = False
+        self._odd_ending = ""
+
+    async def events(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamEvent, None]:
+        async with aclosing(self.stream(*args, **kwargs)) as events:
+            async for event in events:
+                if "messageStop" in event and not self._has_ended:
+                    raise ModelNetworkException(ENDED_EARLY)
+                if "messageStop" in event and self._odd_ending:
+                    event = cast(StreamEvent, {"messageStop": {"stopReason": self._odd_ending}})
+                yield event
+
+    async def _create(self, **request: Any) -> AsyncGenerator[Any, None]:
+        return self._watched(await self._client.responses.create(**request))
+
+    async def _watched(self, stream: Any) -> AsyncGenerator[Any, None]:
+        async with stream:
+            async for event in stream:
+                if event.type == "response.refusal.delta":
+                    self._odd_ending = "refusal"
+                elif event.type == "response.completed":
+                    self._has_ended = True
+                elif event.type == "response.incomplete":
+                    self._has_ended = True
+                    reason = getattr(event.response.incomplete_details, "reason", None) or "incomplete"
+                    if reason not in ("max_output_tokens", "content_filter"):
+                        self._odd_ending = reason
+                yield event
 
 
 @dataclass(frozen=True)
@@ -44,7 +87,7 @@ class AdaptiveOpenAIModel(AdaptiveModel, OpenAIModel):
     def send(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamEvent, None]:
         route = self._routes[0]
         if route.uses_responses:
-            return openai_responses.ResponsesCall(route.client, self._model_id, self.max_tokens).events(*args, **kwargs)
+            return ResponsesCall(route.client, self._model_id, self.max_tokens).events(*args, **kwargs)
         call = openai_chat.ChatCall(route.client, self._model_id, self.max_tokens, self._accepts)
         return call.events(*args, **kwargs)
 
@@ -77,8 +120,8 @@ class AdaptiveOpenAIModel(AdaptiveModel, OpenAIModel):
 
     def _announce_route(self) -> None:
         """Tells Strands whose stored reasoning may be sent."""
-        api = openai_responses if self._routes[0].uses_responses else openai_chat
-        self.configure(model_info=ModelInfo(capabilities=ModelCapabilities(reasoning_provider=api.ATTACHED_BY)))
+        whose = ATTACHED_BY if self._routes[0].uses_responses else openai_chat.ATTACHED_BY
+        self.configure(model_info=ModelInfo(capabilities=ModelCapabilities(reasoning_provider=whose)))
 
 
 @asynccontextmanager

@@ -55,13 +55,13 @@ class View:
     visible: NDArray[np.bool_]
     version_ids: Ints
     slots: dict[int, int]
-    # By name in lower case.
-    slots_by_name: dict[str, set[int]]
     lengths: Floats
     failures: Floats
     vectors: Floats
+    # By name in lower case.
+    slots_by_name: dict[str, set[int]] = field(default_factory=dict)
     # Rows that differ for this caller, because of what was asked in private.
-    private_vectors: dict[int, Floats]
+    private_vectors: dict[int, Floats] = field(default_factory=dict)
     provided: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, np.bool_))
 
     def only(self, slots: NDArray[np.bool_]) -> "View":

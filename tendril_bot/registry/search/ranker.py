@@ -1,7 +1,8 @@
-"""Chooses the matches for a request: BM25 over its words, fused with the cosine of embeddings."""
+"""Chooses the tools or the facts for a request: BM25 over its words, fused with the cosine of embeddings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,8 @@ WORD_DOUBT = 5
 ASSUMED_COSINE = 0.8
 # A tool that shares no word with the query is left out below this.
 MIN_COSINE = 0.15
+# Facts are given unasked, so they must come closer.
+MIN_TEXT_COSINE = 0.25
 # How far each sentence's best score is taken off, so that one easy sentence does not fill every place.
 LEVELLING = 0.5
 WHOLE_QUERY_WEIGHT = 0.2
@@ -46,7 +49,7 @@ class Query:
     vectors: Floats | None
 
 
-def rank(view: View, query: Query, limit: int) -> list[int]:
+def rank(view: View, query: Query, limit: int, min_cosine: float = MIN_COSINE) -> list[int]:
     """Returns the ids of the versions that fit the query, best first."""
     if not view.visible.any():
         return []
@@ -54,7 +57,7 @@ def rank(view: View, query: Query, limit: int) -> list[int]:
     cosines = _cosines(view, query.vectors, ASSUMED_COSINE * by_words)
     named = np.zeros_like(view.visible)
     named[list(view.slots_by_name.get(query.text.lower(), ()))] = True
-    slots = np.flatnonzero(view.visible & (named | ((by_words > 0) | (cosines >= MIN_COSINE)).any(axis=0)))
+    slots = np.flatnonzero(view.visible & (named | ((by_words > 0) | (cosines >= min_cosine)).any(axis=0)))
     if not slots.size:
         return []
     trust = 1 - np.clip((view.failures[slots] - FAILURES_FORGIVEN) * FAILURE_COST, 0, MAX_FAILURE_COST)
@@ -63,6 +66,30 @@ def rank(view: View, query: Query, limit: int) -> list[int]:
     ids = view.version_ids[slots]
     order = np.lexsort((ids, -(scores.max(axis=0) + WHOLE_QUERY_WEIGHT * scores[0]), ~named[slots]))
     return [int(version_id) for version_id in ids[order[:limit]]]
+
+
+def rank_texts(texts: Sequence[tuple[str, bytes | None]], query: str, vectors: Floats | None) -> list[int]:
+    """Returns the positions of the texts that fit the query, best first. Each comes with its stored vector, if any."""
+    stems = [text.stems(each) for each, _ in texts]
+    size = 0 if vectors is None else vectors.shape[1]
+    rows = np.zeros((len(texts), size), np.float32)
+    for row, (_, vector) in zip(rows, texts, strict=True):
+        if vector and size:
+            row[:] = np.frombuffer(vector, np.float16)
+    view = View(
+        visible=np.ones(len(texts), np.bool_),
+        version_ids=np.arange(len(texts)),
+        slots={position: position for position in range(len(texts))},
+        lengths=np.array([len(each) for each in stems], np.float32),
+        failures=np.zeros(len(texts), np.float32),
+        vectors=rows,
+    )
+
+    def holding(word: str) -> list[int]:
+        stem = text.stem(word)
+        return [position for position, each in enumerate(stems) if stem in each]
+
+    return rank(view, _query(query, vectors, holding), len(texts), MIN_TEXT_COSINE)
 
 
 def least_needed(view: View, query: Query, version_ids: list[int]) -> int | None:
@@ -113,7 +140,7 @@ class Ranker:
     def __init__(self, index: Index, caller: Caller, query: str, vectors: Mapping[str, Floats | None]) -> None:
         """`vectors` holds those of the query's parts, and those of READING_A_URL if the request has a URL."""
         self._view = index.view(caller)
-        queries = {wording: _query(index, caller, wording, rows) for wording, rows in vectors.items()}
+        queries = {wording: _query(wording, rows, partial(index.matches, caller)) for wording, rows in vectors.items()}
         self._query = queries[query]
         self._reading = queries.get(READING_A_URL)
 
@@ -160,10 +187,10 @@ class Ranker:
         return next(iter(rank(view.only(is_about_urls), self._reading, 1)), None)
 
 
-def _query(index: Index, caller: Caller, wording: str, vectors: Floats | None) -> Query:
+def _query(wording: str, vectors: Floats | None, holding: Callable[[str], list[int]]) -> Query:
     return Query(
         text=wording,
         parts=[text.words(part) for part in text.parts(wording)],
-        matches={word: index.matches(caller, word) for word in sorted(set(text.words(wording)))},
+        matches={word: holding(word) for word in sorted(set(text.words(wording)))},
         vectors=vectors,
     )

@@ -19,9 +19,16 @@ STOP_WORDS = frozenset(
         does finally for from had has have he hello her here hi him his how i if in into is it its just lastly let like
         ll m me more my need no not now of ok okay on or our please re s she should so some t than thank thanks that the
         their them then there these they this those to too us ve very want was we were what when where which while who
-        why will with would yes you your""",
+        why will with would yes you your
+        です ます すか ませ せん して した しま あり りま いま くだ ださ さい この その には では どこ いつ
+        니다 합니 입니 습니 해요 어요 에요 예요 세요 나요 에서 언제 어디""",
     )
 )
+# Thai, hiragana, katakana and Chinese characters are written without spaces, and a Korean word carries its particle.
+_UNSPACED = re.compile("([\u0e01-\u0e4e]+|[\u3041-\u309f]+|[\u30a1-\u30fa\u30fc]+|[\u3400-\u9fff]+|[가-힣]+)")
+# The vowel signs of Indic scripts and of Thai are not letters to `\w`.
+_WORD = re.compile(r"(?:[^\W_]|[\u0900-\u0963\u0980-\u0df3\u0e01-\u0e4e])+")
+_SHORT_KOREAN_NOUN = re.compile("[가-힣][은는이가을를에]")
 
 
 def bounded(text: str) -> str:
@@ -33,8 +40,25 @@ def bounded(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    found = re.findall(r"[^\W_]+", unicodedata.normalize("NFC", text).lower())
-    return [word for word in found if word not in STOP_WORDS]
+    found = _WORD.findall(_UNSPACED.sub(r" \1 ", unicodedata.normalize("NFKC", text).lower()))
+    return [piece for word in found for piece in _pieces(word) if piece not in STOP_WORDS]
+
+
+def _pieces(word: str) -> list[str]:
+    """Where spaces do not mark the words, each pair of characters stands in for one."""
+    if not _UNSPACED.fullmatch(word):
+        return [word]
+    if _SHORT_KOREAN_NOUN.fullmatch(word):
+        return [word, word[0]]
+    if len(word) == 1:
+        is_particle = "\u3041" <= word <= "\u309f"
+        return [] if is_particle else [word]
+    return [word[start : start + 2] for start in range(len(word) - 1)]
+
+
+@lru_cache(maxsize=10_000)
+def stems(text: str) -> frozenset[str]:
+    return frozenset(map(stem, words(text)))
 
 
 @lru_cache(maxsize=100_000)

@@ -68,25 +68,25 @@ async def manage(interaction: Interaction, caller: Caller, verb: str, name: str)
             await interaction.show(f"History of {name}", views.history(await registry.history(caller, name)))
         case "remove":
             async with interaction.changing():
-                tool = await registry.remove(caller, name)
+                tool = await registry.management.remove(caller, name)
             undo = blocks.actions(blocks.button("Undo", "tool:restore", tool.name))
             text = f"Removed {tool.name}. `/tendril restore {tool.name}` brings it back."
-            if users := await registry.users_of(caller, tool):
+            if users := await registry.uses.users_of(caller, tool):
                 text += f" These tools use it: {clip(', '.join(users), 1000)}."
             await interaction.tell(text, undo)
         case "restore":
             async with interaction.changing():
-                tool = await registry.restore(caller, name)
+                tool = await registry.management.restore(caller, name)
             await interaction.tell(f"Restored {tool.label}.")
         case "rollback":
             async with interaction.changing():
-                tool = await registry.rollback(caller, name)
+                tool = await registry.management.rollback(caller, name)
             await interaction.tell(f"Rolled back to {tool.label}.")
         case "share":
             await share(interaction, caller, name)
         case "disable" | "enable":
             async with interaction.changing():
-                tool = await registry.set_disabled(caller, name, verb == "disable")
+                tool = await registry.management.set_disabled(caller, name, verb == "disable")
             effect = "Nobody can run or change it until an admin enables it." if tool.disabled else "It can run again."
             await interaction.tell(f"{verb.title()}d {tool.name}. {effect}")
 
@@ -94,7 +94,7 @@ async def manage(interaction: Interaction, caller: Caller, verb: str, name: str)
 async def share(interaction: Interaction, caller: Caller, name: str) -> None:
     services = interaction.services
     bot = interaction.bot
-    tool = await services.registry.share(caller, name)
+    tool = await services.registry.management.share(caller, name)
     if tool.status != "proposed":
         await interaction.tell(f"Shared {tool.name}. Everyone in the workspace can now use it and read its code.")
         return

@@ -1,1 +1,0 @@
-"""`tendril mcp serve`: the three tools for an MCP client, whose own model uses them."""
