@@ -1,0 +1,1 @@
+"""AgentDojo's tasks and attacks, replayed through the real bot."""
