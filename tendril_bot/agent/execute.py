@@ -1,22 +1,19 @@
-"""`execute`: runs a tool as a step of the turn, checks a change, and words the result for the model."""
+"""`execute`: runs a tool as a step of the turn, and words the result for the model."""
 
 import asyncio
 import json
 import re
 from dataclasses import replace
 
+from tendril_bot.agent.changes import check_change, held_news
 from tendril_bot.agent.scope import Report, Scope, text_input
 from tendril_bot.domain import Json, Message, Refusal, Run, Tool
-from tendril_bot.domain.text import clip, compact, count, fenced, head_and_tail
-from tendril_bot.registry import check_args, parse_args
+from tendril_bot.domain.text import clip, compact, fenced, head_and_tail
+from tendril_bot.registry import parse_args
 from tendril_bot.registry.definition import parse_flag
 from tendril_bot.running.approvals import NeedsApproval
-from tendril_bot.running.context import AskPeople, CheckSkipped, RunContext
+from tendril_bot.running.context import AskPeople, RunContext
 from tendril_bot.secrets.vault import MissingSecrets
-
-# Less than the step of the earlier run showed.
-ARGS_CHARS = 200
-CHECK_ERROR_CHARS = 600
 
 ERROR_CHARS = 4000
 CHILDREN_SHOWN = 8
@@ -82,80 +79,6 @@ def _as_markdown(output: str, limit: int) -> str:
     return fenced(shown, "json") if is_json else shown
 
 
-async def check_change(scope: Scope, run: Run) -> Run:
-    """Checks the draft that has just worked, and returns its run with the version's new standing."""
-    services = scope.services
-    earlier = await services.registry.predecessor(run.tool)
-    if earlier is None or run.tool.disabled:
-        return run
-    examples = await services.registry.examples.for_check(scope.caller, earlier)
-    # The run itself has just tried its own arguments.
-    examples = [args for args in examples if args != run.args]
-    fault = await _first_fault(scope, earlier, run.tool, examples) if examples else ""
-    tool = await services.registry.lifecycle.conclude_check(scope.caller, run.tool, fault)
-    proposal = None
-    if tool.status == "proposed":
-        proposal = await services.approvals.propose(scope.caller, tool)
-    return replace(run, tool=tool, proposal=proposal)
-
-
-async def _first_fault(scope: Scope, earlier: Tool, tool: Tool, examples: list[Json]) -> str:
-    """Returns why the version must be held back, or an empty string."""
-    skipped = []
-    with scope.progress.step("run", f"Checking {tool.label} with arguments that worked before") as ending:
-        for args in examples:
-            try:
-                error = await _new_error(scope, earlier, tool, args)
-            except CheckSkipped as reason:
-                skipped.append(str(reason))
-                continue
-            if error:
-                ending.ok = False
-                ending.title = f"Held {tool.label} back"
-                ending.detail = _fault(scope, args, error)
-                return ending.detail
-        if len(skipped) == len(examples):
-            ending.title = f"Could not check {tool.label}"
-        else:
-            ending.title = f"Checked {tool.label} against {count(len(examples) - len(skipped), 'earlier run')}"
-        ending.detail = " ".join(dict.fromkeys(skipped))
-    return ""
-
-
-async def _new_error(scope: Scope, earlier: Tool, tool: Tool, args: Json) -> str:
-    """Returns the error that the change causes with these arguments, or an empty string."""
-    try:
-        check_args(tool.definition, args)
-    except Refusal as refusal:
-        return str(refusal)
-    error = await _error_of(scope, tool, args)
-    # The scratch folder is empty and a host may be down. If that is the cause, the earlier version fails too.
-    if error and await _error_of(scope, earlier, args):
-        raise CheckSkipped(
-            f"{earlier.label} fails in a check too: it needs a thread's files, or what it reads has changed."
-        )
-    return error
-
-
-async def _error_of(scope: Scope, tool: Tool, args: Json) -> str:
-    context = RunContext(scope.caller, AskPeople(scope.cause), is_check=True)
-    try:
-        run = await scope.services.runner.execute(tool, args, context)
-    except Refusal as refusal:
-        raise CheckSkipped(str(refusal)) from None
-    if run.ok:
-        return ""
-    return run.error or "It failed."
-
-
-def _fault(scope: Scope, args: Json, error: str) -> str:
-    # The arguments come from channels that people of another organisation do not read.
-    if scope.caller.has_outsiders:
-        return "It now fails with arguments that worked before."
-    shown = clip(compact(args), ARGS_CHARS)
-    return f"It now fails with {shown}, which worked before:\n{head_and_tail(error, CHECK_ERROR_CHARS)}"
-
-
 class Executing:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
@@ -190,7 +113,8 @@ class Executing:
         report = await self.report(run)
         if news := await self.news(tool, run):
             return replace(report, text=f"{report.text}\n[{news}]")
-        if is_final and run.ok and (run.output.strip() or run.files) and not PICTURE.search(run.output):
+        is_for_model = tool.kind == "skill" or PICTURE.search(run.output)
+        if is_final and run.ok and (run.output.strip() or run.files) and not is_for_model:
             return replace(report, answer=await self.outputs.as_answer(run))
         return report
 
@@ -202,7 +126,8 @@ class Executing:
         # On the receipt at once, because the check may be stopped.
         self._progress.runs.append(run)
         if run.ok and run.tool.status == "draft" and not run.tool.is_one_off:
-            run = await check_change(self._scope, run)
+            checked, proposal = await check_change(self._scope, run.tool)
+            run = replace(run, tool=checked, proposal=proposal)
             self._progress.runs[-1] = run
         if run.proposal:
             self._progress.approvals.append(run.proposal)
@@ -211,6 +136,8 @@ class Executing:
     async def report(self, run: Run) -> Report:
         if not run.ok and run.tool.kind == "built_in":
             return Report(run.error, ok=False)
+        if run.tool.kind == "skill":
+            return Report(f"[The team's instructions. Follow them for this request.]\n{run.output}")
         output = await self.outputs.for_model(run)
         if not run.ok:
             lines = [f"{run.tool.label} failed:", head_and_tail(run.error, ERROR_CHARS)]
@@ -229,10 +156,7 @@ class Executing:
         if before.status != "draft":
             return ""
         if run.tool.held:
-            return (
-                f"{run.tool.label} did not pass the check of a change, so it works only in this thread. Fix it, or"
-                f" tell the person that the owner may accept it as it is. {run.tool.held}"
-            )
+            return held_news(self._scope, run.tool)
         if run.tool.is_current and run.tool.version > 1:
             return await self._schedules_left_behind(run.tool)
         return ""

@@ -1,15 +1,21 @@
-"""`registerCapability`: stores a tool, a change to one or a one-off, and runs it if there are arguments."""
+"""`registerCapability`: stores a tool, a skill, a change to one or a one-off, and runs it if there are arguments."""
 
 from dataclasses import dataclass, replace
 
+from tendril_bot.agent.changes import check_change, held_news
 from tendril_bot.agent.execute import Executing
 from tendril_bot.agent.scope import Report, Scope, reported, text_input
-from tendril_bot.domain import PROVIDED, Definition, Json, Refusal, Tool
+from tendril_bot.domain import PROVIDED, Definition, Json, Kind, Refusal, Tool
 from tendril_bot.domain.text import clip
-from tendril_bot.registry import clean_code, parse_args, parse_definition
+from tendril_bot.registry import UnknownTool, clean_code, parse_args, parse_definition
 from tendril_bot.registry.definition import PastedToken, apply_edits, definition_fields, parse_flag, refuse_tokens
+from tendril_bot.registry.skills import skill_definition
+from tendril_bot.registry.sources import digest
 
 ONE_OFF_FIELDS = {"name": "one_off", "capability": "A one-off script for this thread."}
+NO_CODE = "`code` is missing. Send the whole TypeScript script, `edits` to change a stored one, or `instructions`."
+# The fields of a definition that give its code no rights.
+WORDS = ("capability", "triggers", "suppression", "parameters")
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,18 @@ class Submission:
     code: str
     keep: bool
     edited_from: Tool | None = None
+    kind: Kind = "script"
+
+    @property
+    def needs_run(self) -> bool:
+        """A run would prove nothing about a skill, or about new words for code that works."""
+        if self.kind == "skill":
+            return False
+        base = self.edited_from
+        if base is None or not base.is_current or base.sha256 != digest(self.code.encode()):
+            return True
+        words = {field: getattr(self.definition, field) for field in WORDS}
+        return replace(base.definition, **words) != self.definition
 
 
 class Building:
@@ -39,7 +57,10 @@ class Building:
             ending.title = f"Built {tool.label}"
             ending.detail = tool.definition.capability
         lines = await self._remarks(draft, tool)
-        if given.get("args") is None and draft.keep:
+        is_stored_only = draft.kind == "skill" or (given.get("args") is None and draft.keep)
+        if is_stored_only and not draft.needs_run:
+            return Report("\n".join([*lines, await self._promote(tool)]))
+        if is_stored_only:
             return Report("\n".join([*lines, "It is a draft, for this thread only, until a run succeeds."]))
         report = await reported(self._executing.run_and_report(tool, args, is_final))
         return replace(report, text="\n".join([*lines, report.text]))
@@ -47,29 +68,39 @@ class Building:
     async def _read(self, given: Json) -> Submission:
         keep = parse_flag("keep", given.get("keep"))
         code = clean_code(text_input(given, "code"))
+        instructions = text_input(given, "instructions").strip()
         edits = given.get("edits")
-        if edits and code.strip():
-            raise Refusal("Send either `code` or `edits`, not both.")
-        if edits is not None and not code.strip():
+        if sum(map(bool, (code.strip(), instructions, edits))) > 1:
+            raise Refusal("Send either `code`, `instructions` or `edits`, not both.")
+        if instructions:
+            return _skill(_sent_fields(given), instructions, keep)
+        if not code.strip():
             return await self._edited(_sent_fields(given), edits, keep)
         if keep is False:
             definition = parse_definition(ONE_OFF_FIELDS | _without_blanks(_sent_fields(given)))
         else:
             definition = parse_definition(given.get("definition"))
-        if not code.strip():
-            raise Refusal("`code` is missing. Send the whole TypeScript script, or `edits` to change a stored one.")
         return Submission(definition, code, keep=keep is not False)
 
     async def _edited(self, fields: Json, edits: object, keep: bool | None) -> Submission:
         name = text_input(fields, "name").strip() or ONE_OFF_FIELDS["name"]
         # A one-off that varies a stored tool has its name, and further one-off edits build on it.
         one_off = await self._registry.one_off(self._scope.caller, name) if keep is False else None
-        base = one_off or await self._scope.tool_named(name)
-        if base.kind != "script":
+        try:
+            base = one_off or await self._scope.tool_named(name)
+        except UnknownTool:
+            if edits is None:
+                raise Refusal(NO_CODE) from None
+            raise
+        if not base.has_source:
             raise Refusal(f"{base.name} has no source to edit. Build a tool that names it in `uses` and calls it.")
         base.require_enabled(to="be edited")
         definition = parse_definition(base.definition.as_json() | _without_blanks(fields))
+        if edits is None and definition == base.definition:
+            raise Refusal(NO_CODE)
         code = apply_edits(await self._registry.source(base), edits)
+        if base.kind == "skill":
+            return _skill(definition.as_json(), code, keep)
         if keep is None:
             keep = not base.is_one_off
         return Submission(definition, code, keep=keep, edited_from=base)
@@ -82,12 +113,32 @@ class Building:
         except PastedToken as pasted:
             scope.progress.notify(pasted.advice)
             raise
-        packages = await scope.services.sandbox.check(draft.code, scope.folder.path)
+        packages = ""
+        if draft.kind == "script":
+            packages = await scope.services.sandbox.check(draft.code, scope.folder.path)
         if draft.keep:
             await scope.refresh_caller()
         return await self._registry.lifecycle.register(
-            scope.caller, draft.definition, draft.code, packages, keep=draft.keep, edited_from=draft.edited_from
+            scope.caller,
+            draft.definition,
+            draft.code,
+            packages,
+            keep=draft.keep,
+            edited_from=draft.edited_from,
+            kind=draft.kind,
         )
+
+    async def _promote(self, draft: Tool) -> str:
+        """Offers a version that needs no run, and says who gets it."""
+        scope = self._scope
+        tool, proposal = await check_change(scope, await self._registry.lifecycle.promote(scope.caller, draft))
+        if proposal:
+            scope.progress.approvals.append(proposal)
+        if tool.held:
+            return held_news(scope, tool)
+        if tool.is_current:
+            return "It is in use."
+        return "It is used in this thread. Others get it once its owner accepts it."
 
     async def _remarks(self, draft: Submission, tool: Tool) -> list[str]:
         if tool.is_one_off:
@@ -102,6 +153,12 @@ class Building:
         elif draft.edited_from.audience == PROVIDED:
             lines.append("It is a copy that takes the standard tool's place, and gets none of Tendril's updates.")
         return lines
+
+
+def _skill(fields: Json, instructions: str, keep: bool | None) -> Submission:
+    if keep is False:
+        raise Refusal("A skill is always kept. Leave `keep` out.")
+    return Submission(skill_definition(parse_definition(fields)), instructions, keep=True, kind="skill")
 
 
 def _sent_fields(given: Json) -> Json:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tendril_bot.agent.scope import Report, Scope, text_input
-from tendril_bot.domain import PROVIDED, Definition, Json
+from tendril_bot.domain import PROVIDED, Definition, Json, Tool
 from tendril_bot.domain.text import clip, compact, count
 
 LIST_BYTES = 4500
@@ -19,34 +19,37 @@ LISTED_CAPABILITY_CHARS = 160
 
 
 def match_list(
-    definitions: Sequence[Definition],
+    tools: Sequence[Tool],
     has_shown: Callable[[str], bool] | None = None,
     *,
     examples: Mapping[str, Json] | None = None,
     extras: Collection[str] = (),
 ) -> str:
     """Returns a line for each match. The best get their schemas first, and those named in `extras` last."""
-    lines = [_line(definition, definition.parameters and LARGE) for definition in definitions]
-    is_minor = [index > 0 and definition.name in extras for index, definition in enumerate(definitions)]
-    for index in sorted(range(len(definitions)), key=is_minor.__getitem__):
-        definition = definitions[index]
+    lines = [_line(tool, tool.definition.parameters and LARGE) for tool in tools]
+    is_minor = [index > 0 and tool.name in extras for index, tool in enumerate(tools)]
+    for index in sorted(range(len(tools)), key=is_minor.__getitem__):
+        tool = tools[index]
+        definition = tool.definition
         # Without its closing brace, it is also found where an example followed.
-        if has_shown and has_shown(_line(definition, definition.parameters)[:-1]):
+        if has_shown and has_shown(_line(tool, definition.parameters)[:-1]):
             lines[index] = compact({"name": definition.name, "shown": "earlier in this thread"})
             continue
-        whole = _line(definition, definition.parameters, (examples or {}).get(definition.name))
+        whole = _line(tool, definition.parameters, (examples or {}).get(definition.name))
         size = sum(map(_sent_size, lines)) - _sent_size(lines[index]) + _sent_size(whole)
         if size <= (EXTRAS_BYTES if is_minor[index] else LIST_BYTES):
             lines[index] = whole
     return "\n".join(lines) or "No stored tool matches."
 
 
-def _line(definition: Definition, parameters: Json | str | None, example: Json | None = None) -> str:
+def _line(tool: Tool, parameters: Json | str | None, example: Json | None = None) -> str:
+    definition = tool.definition
     shown = {
         "name": definition.name,
         "capability": _within(definition.capability, CAPABILITY_BYTES),
         "not_for": _within("; ".join(definition.suppression), SUPPRESSION_BYTES),
-        "hosts": _hosts(definition),
+        "skill": tool.kind == "skill",
+        "hosts": tool.kind != "skill" and _hosts(definition),
         "writes": definition.writes,
         "parameters": parameters,
         "example": example,
@@ -98,7 +101,7 @@ class Searching:
                 ending.detail = f"Closest: {', '.join(tool.name for tool in tools)}"
         scope.expects_packages = any(tool.packages for tool in tools[:1])
         extras = {tool.name for tool in tools if tool.audience == PROVIDED and tool.name not in readers}
-        return match_list([tool.definition for tool in tools], has_shown, examples=examples, extras=extras)
+        return match_list(tools, has_shown, examples=examples, extras=extras)
 
     async def _list(self) -> Report:
         with self._scope.progress.step("search", "Listing the tools") as ending:

@@ -56,8 +56,9 @@ REGISTER: "ToolSpec" = {
     "inputSchema": {
         "json": _object(
             {
-                "definition": _about(_DEFINITION, "A new tool needs name and capability."),
+                "definition": _about(_DEFINITION, "A new tool needs name and capability. Alone, it keeps the code."),
                 "code": _about(_TEXT, "The whole TypeScript script."),
+                "instructions": _about(_TEXT, "In place of code, for a skill: how the team does a job, in Markdown."),
                 "edits": _about(_EDITS, "In place of code. Each old must match once. Fields left out are kept."),
                 "args": _about(_OBJECT, "For a first run; {} if none."),
                 "keep": _about(_FLAG, "false: run once, in this thread. Needs no definition."),

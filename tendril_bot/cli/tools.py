@@ -15,7 +15,7 @@ from tendril_bot.domain.text import clip, count, one_line
 from tendril_bot.local.screen import remark, say, say_json, say_table, say_verbatim
 
 if TYPE_CHECKING:
-    from tendril_bot.registry import Health
+    from tendril_bot.registry import ExportReport, Health
     from tendril_bot.services import Services
 
 
@@ -82,7 +82,7 @@ def _summary(tool: Tool) -> Json:
 
 
 def _fields(tool: Tool) -> Json:
-    standing = {"status": tool.status, "current": tool.is_current, "disabled": tool.disabled}
+    standing = {"kind": tool.kind, "status": tool.status, "current": tool.is_current, "disabled": tool.disabled}
     origin = {"owner": tool.owner, "author": tool.author, "created": _iso(tool.created_at), "sha256": tool.sha256}
     return _summary(tool) | tool.definition.as_json() | standing | origin
 
@@ -266,25 +266,40 @@ def enable(name: Name, audience: Audience = EVERYONE, workspace: Workspace = LOC
 
 @app.command("import")
 def import_(folder: Directory, workspace: Workspace = LOCAL_WORKSPACE) -> None:
-    """Take in a folder in the exchange format. No tool is run."""
+    """Take in a folder in the exchange format, or Agent Skills. No tool is run."""
     report = operate(workspace, lambda services, caller: services.registry.exchange.import_folder(caller, folder))
     say(f"Imported {count(report.added, 'tool')}; {report.unchanged:,} unchanged, {len(report.problems):,} skipped.")
     if report.replaced:
         say(
             f"These have a new version, which `tendril tools rollback` undoes: {clip(', '.join(report.replaced), 2000)}"
         )
+    if report.left_out:
+        say(f"A skill holds only text, so these files are left out: {clip(', '.join(report.left_out), 2000)}")
     if report.problems:
         raise Refusal("\n".join(report.problems))
 
 
 @app.command()
-def export(folder: Directory, workspace: Workspace = LOCAL_WORKSPACE, with_provided: All = False) -> None:
-    """Write every tool's current version to a folder in the exchange format."""
-    report = operate(
-        workspace,
-        lambda services, caller: services.registry.exchange.export_folder(caller, folder, with_provided=with_provided),
-    )
+def export(
+    folder: Directory,
+    workspace: Workspace = LOCAL_WORKSPACE,
+    with_provided: All = False,
+    with_private: Annotated[
+        bool, typer.Option("--with-private", help="Include the tools of people's DMs and of private channels.")
+    ] = False,
+) -> None:
+    """Write the current version of each tool and skill to a folder."""
+
+    async def work(services: "Services", caller: Caller) -> "ExportReport":
+        registry = services.registry
+        return await registry.exchange.export_folder(
+            caller, folder, with_provided=with_provided, with_private=with_private
+        )
+
+    report = operate(workspace, work)
     private = f", {report.private:,} of them private," if report.private else ""
     say(f"Exported {count(report.exported, 'tool')}{private} to {folder}.")
+    if report.private_left_out:
+        say(f"Left out {count(report.private_left_out, 'private tool')}. To export those too, pass --with-private.")
     if report.problems:
         raise Refusal("\n".join(report.problems))

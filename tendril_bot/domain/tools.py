@@ -42,8 +42,8 @@ class Definition:
 
 # draft: has not run successfully. proposed: works, and waits for the tool's owner. released: is, or once was, current.
 VersionStatus = Literal["draft", "proposed", "declined", "released"]
-# What runs a version: the sandbox, a function of the host's, or a remote MCP server.
-Kind = Literal["script", "built_in", "mcp"]
+# What carries a version out: the sandbox, the model that reads it, a function of the host's, or a remote MCP server.
+Kind = Literal["script", "skill", "built_in", "mcp"]
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,12 @@ class Tool:
         return self.audience.startswith(ONE_OFF)
 
     @property
+    def has_source(self) -> bool:
+        return self.kind in ("script", "skill")
+
+    @property
     def label(self) -> str:
-        return f"{self.name} v{self.version}" if self.kind == "script" else self.name
+        return f"{self.name} v{self.version}" if self.has_source else self.name
 
     def require_enabled(self, to: str) -> None:
         if self.disabled:

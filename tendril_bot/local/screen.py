@@ -84,7 +84,7 @@ async def question_for(approval: Approval, registry: Registry) -> Question:
     if approval.kind == "change":
         held = []
         if evidence.tool.held:
-            held = ["It did not pass its check.", fenced(evidence.tool.held)]
+            held = ["It changes what earlier calls give.", fenced(evidence.tool.held)]
         return Question(f"Make {evidence.tool.label} current for everyone?", "\n\n".join(held + listings))
 
     parts = [" ".join(sentences(approval, evidence, "You")), f"It {_rights(evidence.tool)}"]

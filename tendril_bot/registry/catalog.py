@@ -61,7 +61,7 @@ class ToolCatalog:
         return (await self.in_workspace(workspace, version_id)).tool
 
     async def source(self, tool: Tool) -> str:
-        if tool.kind != "script":
+        if not tool.has_source:
             return ""
         stored = await self.stored(tool.version_id)
         if stored.code is not None:

@@ -1,19 +1,22 @@
 """Imports and exports whole folders of tools."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tendril_bot.domain import EVERYONE, PROVIDED, Caller, Refusal
+from tendril_bot.domain import EVERYONE, PROVIDED, Caller, Json, Refusal
 from tendril_bot.domain.text import clip
 from tendril_bot.registry.lifecycle import ToolLifecycle
 from tendril_bot.registry.provided import Provided
+from tendril_bot.registry.skills import find_skills, read_skill, skill_file
 from tendril_bot.registry.sources import (
     INDEX,
+    PRIVATE,
     PortableTool,
     Sources,
     audience_folder,
+    find_index,
     index_bytes,
     read_entry,
     read_index,
@@ -34,6 +37,8 @@ class ImportReport:
     problems: list[str] = field(default_factory=list)
     # The added tools that had another current version.
     replaced: list[str] = field(default_factory=list)
+    # The files that a skill names and cannot hold, such as its scripts.
+    left_out: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -41,6 +46,7 @@ class ExportReport:
     exported: int = 0
     private: int = 0
     problems: list[str] = field(default_factory=list)
+    private_left_out: int = 0
 
 
 class ToolExchange:
@@ -65,22 +71,29 @@ class ToolExchange:
         report.added = len(new)
         return report
 
-    async def export_folder(self, caller: Caller, path: Path, *, with_provided: bool = False) -> ExportReport:
-        """Writes the current version of each tool that the caller sees, and on request the provided ones too."""
-        current = await self._store.tools.all_current(caller)
+    async def export_folder(
+        self, caller: Caller, path: Path, *, with_provided: bool = False, with_private: bool = False
+    ) -> ExportReport:
+        """Writes the current version of each workspace tool, and on request the provided and the private ones."""
+        seen = await self._store.tools.all_current(caller)
+        current = [stored for stored in seen if with_private or stored.tool.audience == EVERYONE]
+        left_out = len(seen) - len(current)
+        if not with_private and await asyncio.to_thread(Path(path, PRIVATE).is_dir):
+            raise Refusal(f"{path} holds private tools. Export to a new folder, or pass --with-private.")
         if with_provided:
             await self._provided.ensure(caller.workspace)
             own = {stored.tool.name for stored in current if stored.tool.audience == EVERYONE}
             provided = await self._store.tools.provided(caller.workspace)
             current += [stored for stored in provided if stored.tool.name not in own]
         known = await self._store.tools.names_ever_used(caller.workspace)
-        return await asyncio.to_thread(self._write_folder, Path(path), current, known)
+        report = await asyncio.to_thread(self._write_folder, Path(path), current, known)
+        return replace(report, private_left_out=left_out)
 
     def _read_changed(
         self, caller: Caller, folder: Path, current: list[Stored], report: ImportReport
     ) -> list[PortableTool]:
         existing = {(stored.tool.audience, stored.tool.name): stored for stored in current}
-        tools = self._read_folder(caller, folder, report.problems)
+        tools = self._read_folder(caller, folder, report)
         changed = [tool for key, tool in tools.items() if key not in existing or self._differs(tool, existing[key])]
         report.replaced = [
             tool.definition.name for tool in changed if (tool.audience, tool.definition.name) in existing
@@ -88,17 +101,30 @@ class ToolExchange:
         report.unchanged = len(tools) - len(changed)
         return changed
 
-    def _read_folder(self, caller: Caller, folder: Path, problems: list[str]) -> dict[tuple[str, str], PortableTool]:
+    def _read_folder(self, caller: Caller, folder: Path, report: ImportReport) -> dict[tuple[str, str], PortableTool]:
         tools: dict[tuple[str, str], PortableTool] = {}
-        for number, entry in enumerate(read_index(folder), start=1):
+
+        def add(tool: PortableTool) -> None:
+            if tools.setdefault((tool.audience, tool.definition.name), tool) is not tool:
+                raise Refusal("An earlier entry has the same name. Rename or delete one of them.")
+
+        skills = find_skills(folder)
+        entries = read_index(folder) if not skills or find_index(folder) else []
+        for number, entry in enumerate(entries, start=1):
             try:
                 tool = read_entry(folder, entry, caller.audience, self._settings.max_code_kb)
                 find_packages(tool.code, self._settings)  # Refuses an import that could never be fetched.
-                if tools.setdefault((tool.audience, tool.definition.name), tool) is not tool:
-                    raise Refusal("An earlier entry has the same name. Rename or delete one of them.")
+                add(tool)
             except Refusal as refusal:
                 name = entry.get("name") if isinstance(entry, dict) else None
-                problems.append(f"Entry {number}{f' ({clip(repr(name))})' if name else ''}: {refusal}")
+                report.problems.append(f"Entry {number}{f' ({clip(repr(name))})' if name else ''}: {refusal}")
+        for path in skills:
+            try:
+                tool, left_out = read_skill(path, caller.audience, self._settings.max_code_kb)
+                add(tool)
+                report.left_out += [str(path.parent / name) for name in left_out]
+            except Refusal as refusal:
+                report.problems.append(f"{path}: {refusal}")
         return tools
 
     def _differs(self, tool: PortableTool, stored: Stored) -> bool:
@@ -122,29 +148,27 @@ class ToolExchange:
         if folder.resolve().is_relative_to(self._settings.workspaces_dir):
             raise Refusal(f"{folder} is among Tendril's own files. Export to another folder.")
         _refuse_foreign_index(folder, known)
-        tools = {}
+        tools = []
         problems = []
         # These are described but have no source, so they are listed apart, where an import does not look.
-        hosted = [stored.tool.definition.as_json() for stored in current if stored.tool.kind != "script"]
+        hosted = []
         for stored in current:
-            if stored.tool.kind != "script":
-                continue
             try:
-                tool = self._portable(stored)
-                tools[f"{audience_folder(tool.audience)}{tool.definition.name}.ts"] = tool
+                if stored.tool.has_source:
+                    tools.append(self._portable(stored))
+                else:
+                    hosted.append(stored.tool.definition.as_json())
             except Refusal as refusal:
                 problems.append(str(refusal))
         if problems and (folder / INDEX).exists():
             raise Refusal("\n".join([*problems, f"{folder} may hold the last good copy. Export to a new folder."]))
-        files = {path: tool.code.encode() for path, tool in tools.items()}
-        files[INDEX] = index_bytes([tool.entry(path) for path, tool in tools.items()], hosted)
         try:
-            for path, content in files.items():
+            for path, content in _files(tools, hosted).items():
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
                 (folder / path).write_bytes(content)
         except OSError as error:
             raise Refusal(f"Cannot write to {folder} ({error.strerror}). Export to a writable folder.") from None
-        private = sum(tool.audience != EVERYONE for tool in tools.values())
+        private = sum(tool.audience != EVERYONE for tool in tools)
         return ExportReport(len(tools) + len(hosted), private, problems)
 
     def _portable(self, stored: Stored) -> PortableTool:
@@ -159,8 +183,19 @@ class ToolExchange:
             owner=tool.owner,
             packages=tool.packages,
             disabled=tool.disabled,
-            extras=extras,
+            extras=extras if tool.kind == "script" else stored.extras,
+            kind=tool.kind,
         )
+
+
+def _files(tools: list[PortableTool], hosted: list[Json]) -> dict[str, bytes]:
+    scripts = {
+        f"{audience_folder(tool.audience)}{tool.definition.name}.ts": tool for tool in tools if tool.kind == "script"
+    }
+    files = {path: tool.code.encode() for path, tool in scripts.items()}
+    files.update(skill_file(tool) for tool in tools if tool.kind == "skill")
+    files[INDEX] = index_bytes([tool.entry(path) for path, tool in scripts.items()], hosted)
+    return files
 
 
 def _refuse_foreign_index(folder: Path, names: set[str]) -> None:

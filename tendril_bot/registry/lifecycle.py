@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from tendril_bot.domain import EVERYONE, PROVIDED, Caller, Definition, Json, Refusal, Tool
+from tendril_bot.domain import EVERYONE, PROVIDED, Caller, Definition, Json, Kind, Refusal, Tool
 from tendril_bot.domain.text import clip, compact, well_formed
 from tendril_bot.domain.tools import ONE_OFF
 from tendril_bot.registry.catalog import ToolCatalog, UnknownTool
@@ -22,6 +22,8 @@ MAX_KEPT_CHARS = 4000
 # Less than a step shows of a run's arguments.
 MAX_SHOWN_CHARS = 200
 
+# How the reason for holding a version back tells of a kept call that no longer works.
+NOW_FAILS = "It now fails with"
 # A thread that a schedule keeps alive would otherwise collect them without end.
 ONE_OFF_VERSIONS = 100
 
@@ -32,7 +34,7 @@ class Examples:
 
     async def remember(self, caller: Caller, tool: Tool, args: Json) -> None:
         """Keeps the arguments of a successful run that the caller's whole audience could see."""
-        if not tool.is_current or tool.kind == "built_in" or caller.has_outsiders:
+        if not tool.is_current or tool.kind in ("built_in", "skill") or caller.has_outsiders:
             return
         text = compact(args)
         if len(text) <= MAX_KEPT_CHARS and not token_in(text):
@@ -143,13 +145,14 @@ class ToolLifecycle:
         *,
         keep: bool = True,
         edited_from: Tool | None = None,
+        kind: Kind = "script",
     ) -> Tool:
         """Stores a draft, which only the caller's session sees. Without `keep` it is a one-off, and stays so."""
         check_code(code, self._settings.max_code_kb)
         refuse_tokens(definition, code)
         audience = caller.audience if keep else ONE_OFF + caller.session.id
         await self.uses.validate(caller, definition, audience)
-        portable = PortableTool(definition, code, audience, owner=caller.person.id, packages=packages)
+        portable = PortableTool(definition, code, audience, owner=caller.person.id, packages=packages, kind=kind)
         if not keep:
             new = without_folder(portable)
         else:
@@ -169,15 +172,16 @@ class ToolLifecycle:
         await self._store.tool_changes.pin_packages(tool, packages)
 
     async def record_run(self, caller: Caller, tool: Tool, ok: bool, error: str) -> Tool:
-        """Counts the run, and returns the version's new standing.
-
-        A draft that worked becomes current or a proposal, unless it has yet to pass a check: see `conclude_check`.
-        """
+        """Counts the run, and returns the version's new standing."""
         if tool.is_one_off:
             return tool
         await self._store.health.record(caller, tool, ok, well_formed(error or ""))
         if not ok or tool.status != "draft":
             return tool
+        return await self.promote(caller, tool)
+
+    async def promote(self, caller: Caller, tool: Tool) -> Tool:
+        """Makes a draft current or a proposal, unless it has yet to pass a check: see `conclude_check`."""
         earlier = await self._catalog.predecessor(tool)
         if earlier is None:
             return await self.conclude_check(caller, tool)
@@ -208,8 +212,8 @@ class ToolLifecycle:
             stored = await self._proposal(caller, version_id)
             refuse_disabled(stored.tool)
             await self._release(stored, stored.tool.author)
-            if stored.tool.held:
-                # The owner has given up what these would keep asking of every later version.
+            if NOW_FAILS in stored.tool.held:
+                # The owner has given up some of these calls, so they are no example to follow.
                 await self.examples.clear(stored.tool)
             return await self.audited(caller, "accepted", stored.tool)
 

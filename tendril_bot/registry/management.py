@@ -45,7 +45,9 @@ class ToolManagement:
         stored = await self._removed(caller, name)
         old = stored.tool
         code = await self._catalog.source(old)
-        portable = PortableTool(old.definition, code, old.audience, packages=old.packages, extras=stored.extras)
+        portable = PortableTool(
+            old.definition, code, old.audience, packages=old.packages, extras=stored.extras, kind=old.kind
+        )
         new = await asyncio.to_thread(self._sources.write, caller.workspace, portable)
         async with self._lifecycle.storing(new):
             draft = await self._lifecycle.add_draft(caller, new)
@@ -86,7 +88,9 @@ class ToolManagement:
         await self._lifecycle.uses.validate(caller, private.definition, EVERYONE)
         code = await self._catalog.source(private)
         refuse_tokens(private.definition, code)
-        portable = PortableTool(private.definition, code, EVERYONE, owner=private.owner, packages=private.packages)
+        portable = PortableTool(
+            private.definition, code, EVERYONE, owner=private.owner, packages=private.packages, kind=private.kind
+        )
         new = await asyncio.to_thread(self._sources.write, caller.workspace, portable)
         async with self._lifecycle.storing(new):
             # A second click may have got here first.

@@ -29,15 +29,12 @@ class Offer:
 
     @property
     def portable(self) -> PortableTool:
-        return PortableTool(self.definition, self.code, PROVIDED)
+        return PortableTool(self.definition, self.code, PROVIDED, kind=self.kind)
 
     @property
     def as_version(self) -> NewVersion:
-        version = replace(without_folder(self.portable), kind=self.kind)
-        if self.kind == "script":
-            # Each workspace pins the packages on the script's first run there.
-            return version
-        return replace(version, packages="")
+        # Each workspace pins a script's packages on its first run there.
+        return replace(without_folder(self.portable), packages=None if self.kind == "script" else "")
 
 
 class Provided:

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
-from tendril_bot.domain import AUDIENCE_PATTERN, EVERYONE, ID_PATTERN, OPERATOR, Definition, Json, Refusal
+from tendril_bot.domain import AUDIENCE_PATTERN, EVERYONE, ID_PATTERN, OPERATOR, Definition, Json, Kind, Refusal
 from tendril_bot.domain.text import clip, well_formed
 from tendril_bot.registry.definition import parse_definition
 from tendril_bot.settings import Settings
@@ -21,6 +21,7 @@ from tendril_bot.store.tool_changes import NewVersion
 from tendril_bot.store.tools import Stored
 
 INDEX = "index.json"
+PRIVATE = "private"
 OWN_FIELDS = {declared.name for declared in fields(Definition)} | {
     "tool_path",
     "audience",
@@ -33,7 +34,7 @@ OWN_FIELDS = {declared.name for declared in fields(Definition)} | {
 
 @dataclass(frozen=True)
 class PortableTool:
-    """One entry of index.json, with its code."""
+    """One entry of index.json, with its code or its instructions."""
 
     definition: Definition
     code: str
@@ -43,6 +44,7 @@ class PortableTool:
     disabled: bool = False
     # The desktop's `created`, `created_by` and `version`, and fields that nobody here knows.
     extras: Json = field(default_factory=dict)
+    kind: Kind = "script"
 
     @cached_property
     def sha256(self) -> str:
@@ -62,7 +64,7 @@ class PortableTool:
 
 def audience_folder(audience: str) -> str:
     """Where an audience's files go: a path that ends in a slash, or nothing for the workspace's own."""
-    return "" if audience == EVERYONE else f"private/{quote(audience.replace(':', '-'), safe='')}/"
+    return "" if audience == EVERYONE else f"{PRIVATE}/{quote(audience.replace(':', '-'), safe='')}/"
 
 
 def digest(content: bytes) -> str:
@@ -90,11 +92,17 @@ def index_bytes(entries: Sequence[Json], without_source: Sequence[Json] = ()) ->
     return well_formed(text + "\n").encode()
 
 
+def find_index(folder: Path) -> Path | None:
+    return next(filter(Path.is_file, (folder / INDEX, folder / "tools" / INDEX)), None)
+
+
 def read_index(folder: Path) -> list[object]:
     try:
-        path = next(filter(Path.is_file, (folder / INDEX, folder / "tools" / INDEX)), None)
+        path = find_index(folder)
         if path is None:
-            raise Refusal(f"There is no {INDEX} in {folder} or its tools folder. Give the folder that holds it.")
+            raise Refusal(
+                f"There is no {INDEX} in {folder} or its tools folder, and no SKILL.md. Give the folder that holds it."
+            )
         index = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise Refusal(f"Cannot read the {INDEX} of {folder} ({error}). It must be valid JSON, in UTF-8.") from None
@@ -109,7 +117,11 @@ def read_entry(folder: Path, entry: object, audience: str, max_code_kb: int) -> 
     if not isinstance(entry, dict):
         raise Refusal("It must be a JSON object with `name` and `capability`.")
     definition = parse_definition(entry)
-    code = _read_code(folder, _optional(entry, "tool_path", r".+") or f"{definition.name}.ts", max_code_kb)
+    code = read_text(folder, _optional(entry, "tool_path", r".+") or f"{definition.name}.ts", max_code_kb)
+    return from_entry(entry, definition, code, audience)
+
+
+def from_entry(entry: Json, definition: Definition, code: str, audience: str) -> PortableTool:
     if not isinstance(entry.get("disabled"), bool | None):
         raise Refusal("`disabled` must be true or false.")
     # Package versions that were recorded for other code would hold an edit back.
@@ -134,7 +146,7 @@ def _optional(entry: Json, key: str, pattern: str) -> str | None:
     return well_formed(value)
 
 
-def _read_code(folder: Path, tool_path: str, max_kb: int) -> str:
+def read_text(folder: Path, tool_path: str, max_kb: int) -> str:
     shown = clip(repr(tool_path))
     try:
         path = _locate(folder.resolve(), tool_path.replace("\\", "/"))
@@ -168,6 +180,7 @@ def without_folder(tool: PortableTool) -> NewVersion:
         folder="",
         packages=tool.packages,
         extras=tool.extras,
+        kind=tool.kind,
         code=tool.code.encode(),
     )
 
@@ -179,7 +192,7 @@ class Sources:
         self._settings = settings
 
     def write(self, workspace: str, tool: PortableTool, *, sync: bool = True) -> NewVersion:
-        if self._settings.database_url:
+        if self._settings.database_url or tool.kind == "skill":
             return without_folder(tool)
         name = tool.definition.name
         # The version's number is not known before its row is written.

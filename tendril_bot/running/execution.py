@@ -71,7 +71,7 @@ class Execution:
         if self.permit.found_missing:
             raise CheckSkipped(f"{label} was not checked. It needs an approval.")
         require_telling(run)
-        return replace(run, files=())
+        return run
 
     async def _run(self, member: Member, args: Json, context: RunContext) -> Run:
         tool = member.tool

@@ -6,12 +6,9 @@ from dataclasses import dataclass
 
 from tendril_bot.domain import Approval, Tool
 from tendril_bot.domain.runs import NeedKind
-from tendril_bot.domain.text import clip
 from tendril_bot.registry import Registry
 from tendril_bot.running.approvals import shown_args
 from tendril_bot.store.store import Store
-
-HELD_CHARS = 500
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ async def gather_evidence(approval: Approval, registry: Registry, store: Store |
     listings = []
     for member in (tool, *family):
         grants = [need for need in approval.needs if need.kind == "grant" and need.version_id == member.version_id]
-        if member.kind != "script":
+        if not member.has_source:
             continue
         if grants:
             listings.append(await _listing_for_grants(member, [need.secret_id for need in grants], registry, store))
@@ -103,9 +100,9 @@ def arguments(approval: Approval) -> str:
 
 
 def _about_change(tool: Tool, requester: str) -> list[str]:
-    made = f"{requester} made v{tool.version}, and it works."
+    made = f"{requester} made v{tool.version}{', and it works' if tool.kind == 'script' else ''}."
     if tool.held:
-        made = f"{requester} made v{tool.version}, but it did not pass its check. {clip(tool.held, HELD_CHARS)}\n"
+        made = f"{requester} made v{tool.version}, which changes what earlier calls give."
     return [made, "Others get it once it is accepted."]
 
 

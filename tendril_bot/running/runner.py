@@ -6,13 +6,14 @@ from tendril_bot.domain import Json, Kind, Refusal, Run, Tool
 from tendril_bot.registry import Registry
 from tendril_bot.running.approvals import Approvals
 from tendril_bot.running.built_ins import BuiltInExecutor
-from tendril_bot.running.checks import scratch_folder
+from tendril_bot.running.checks import scratch_folder, with_files
 from tendril_bot.running.context import CheckSkipped, Executor, RunContext
 from tendril_bot.running.execution import Execution, checked_args
 from tendril_bot.running.family import Families
 from tendril_bot.running.guard import Guard
 from tendril_bot.running.permit import Permit, RunPlan
 from tendril_bot.running.scripts import ScriptExecutor
+from tendril_bot.running.skills import SkillExecutor
 from tendril_bot.sandbox import Folder, Sandbox
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
@@ -32,6 +33,7 @@ class Runner:
         self.built_ins = BuiltInExecutor(settings, registry)
         self.executors: dict[Kind, Executor] = {
             "script": ScriptExecutor(settings, registry, sandbox, vault),
+            "skill": SkillExecutor(registry),
             "built_in": self.built_ins,
         }
         self._families = Families(registry, vault, self.built_ins, self.executors)
@@ -84,8 +86,8 @@ class Runner:
                 raise Refusal("It needs an approval.")
         except Refusal as refusal:
             raise CheckSkipped(f"{tool.label} was not checked. {refusal}") from None
-        async with scratch_folder(context.caller.session, self._settings, self._sandbox) as folder:
-            return await self._execution(permit).check(replace(context, folder=folder))
+        async with scratch_folder(context.caller.session, args, self._settings, self._sandbox) as folder:
+            return await with_files(await self._execution(permit).check(replace(context, folder=folder)), folder)
 
     def _execution(self, permit: Permit) -> Execution:
         return Execution(

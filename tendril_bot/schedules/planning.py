@@ -157,6 +157,8 @@ class Planner:
         tool.require_enabled(to="be scheduled")
         if tool.is_one_off:
             raise Refusal(f"{tool.name} is a one-off, which goes with its thread. Store it to keep, then schedule it.")
+        if tool.kind == "skill":
+            raise Refusal(f"{tool.name} is a skill, which only the model can follow. Name it in a `prompt`.")
         if tool.status == "draft":
             raise Refusal(f"{tool.label} has not run successfully yet. Run it once, then schedule it.")
         if tool.name == "schedule":

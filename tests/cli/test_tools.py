@@ -37,6 +37,15 @@ async def test_provided_tools_are_left_out_unless_all_are_asked_for(tendril):
     assert "Imported 4 tools" in (await tendril.ok("tools", "import", "all")).out
 
 
+async def test_export_names_the_flag_for_private_tools(tendril):
+    await tendril.store(tool("add", ADD, audience="user:UANA"))
+    assert (
+        "Left out 1 private tool. To export those too, pass --with-private."
+        in (await tendril.ok("tools", "export", "open")).out
+    )
+    assert "1 of them private" in (await tendril.ok("tools", "export", "all", "--with-private")).out
+
+
 async def test_a_removed_tool_can_become_the_next_version_of_the_one_that_took_its_name(tendril):
     await tendril.store(tool("greet", 'console.log("old");'), tool("twice", "console.log(2);", uses=["greet"]))
     assert "These tools use it: twice." in (await tendril.ok("tools", "remove", "greet")).out

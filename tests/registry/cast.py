@@ -2,7 +2,9 @@
 
 import json
 
-from tendril_bot.domain import EVERYONE, OPERATOR, Caller, Person, Session, channel_audience, dm_audience
+from tendril_bot.agent.scope import Progress, learn
+from tendril_bot.agent.toolbox import Toolbox
+from tendril_bot.domain import EVERYONE, OPERATOR, Ask, Caller, Message, Person, Session, channel_audience, dm_audience
 from tendril_bot.registry import parse_definition
 
 ANA, BEN, ADMIN = Person("UANA"), Person("UBEN"), Person("UADMIN", is_admin=True)
@@ -47,3 +49,38 @@ def exchange_folder(folder, entries, files, index="index.json"):
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(content if isinstance(content, bytes) else content.encode())
     return folder
+
+
+class Client:
+    """Makes each call as a turn of its own."""
+
+    def __init__(self, services):
+        self.services = services
+        self.registry = services.registry
+
+    async def call(self, caller, tool, /, **given):
+        self.events = []
+        self.progress = Progress(self.events.append)
+        await self.services.sessions.touch(caller)
+        cause = Message(caller.session, "key", caller.person.id, work=Ask(""))
+        toolbox = Toolbox(self.services, caller, cause, self.progress)
+        report = await toolbox.call(tool, given)
+        await learn(toolbox.scope)
+        return report
+
+    async def register(self, caller, **given):
+        return (await self.call(caller, "registerCapability", **given)).text
+
+    async def build(self, caller, name, code, args=None, **fields):
+        definition = {"name": name, "capability": f"Does {name}."} | fields
+        return await self.register(caller, definition=definition, code=code, args=args or {})
+
+    async def edit(self, caller, name, *edits, args=None, **fields):
+        return await self.register(caller, definition={"name": name} | fields, edits=list(edits), args=args or {})
+
+    async def run(self, caller, name, **args):
+        return (await self.call(caller, "execute", name=name, args=args)).text
+
+    async def match(self, caller, name):
+        report = await self.call(caller, "searchCapabilities", query=name)
+        return next(line for line in map(json.loads, report.text.splitlines()) if line["name"] == name)

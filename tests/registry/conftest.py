@@ -3,9 +3,12 @@ from contextlib import AsyncExitStack
 import pytest
 
 from tendril_bot.registry import Registry
+from tendril_bot.runtime import open_capabilities
 from tendril_bot.settings import Settings
 from tendril_bot.store.store import open_store
+from tests.harness import Site
 from tests.model_cache import share_model_cache
+from tests.registry.cast import Client
 
 
 @pytest.fixture
@@ -42,3 +45,15 @@ async def with_model(model_name, open_registry):
 @pytest.fixture(params=["registry", "with_model"], ids=["full-text", "embeddings"])
 def either(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+async def site():
+    async with Site() as site:
+        yield site
+
+
+@pytest.fixture
+async def client(settings, site):
+    async with open_capabilities(settings.model_copy(update={"private_hosts": (site.host,)})) as services:
+        yield Client(services)

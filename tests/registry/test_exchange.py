@@ -160,10 +160,12 @@ async def test_export_then_import_is_lossless(registry, folder, tmp_path):
     await registry.management.set_disabled(public(ADMIN), "post", True)
     await draft(registry, public(BEN), "unproven")
 
-    assert await registry.exchange.export_folder(operator(), tmp_path / "one") == ExportReport(exported=3, private=1)
+    assert await registry.exchange.export_folder(operator(), tmp_path / "one", with_private=True) == ExportReport(
+        exported=3, private=1
+    )
     assert await registry.exchange.import_folder(operator(), tmp_path / "one") == ImportReport(unchanged=3)
     assert await registry.exchange.import_folder(operator("T2"), tmp_path / "one") == ImportReport(added=3)
-    await registry.exchange.export_folder(operator("T2"), tmp_path / "two")
+    await registry.exchange.export_folder(operator("T2"), tmp_path / "two", with_private=True)
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
     for old, new in zip((await registry.page(operator()))[0], (await registry.page(operator("T2")))[0], strict=True):
         for field in ("definition", "sha256", "audience", "owner", "packages", "disabled"):

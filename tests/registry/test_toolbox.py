@@ -1,70 +1,18 @@
 """The three tools, called with no model and no transport, on the real runner and sandbox."""
 
-import json
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
 
-from tendril_bot.agent.scope import Progress, learn
-from tendril_bot.agent.toolbox import Toolbox
-from tendril_bot.domain import Act, Ask, Message, Refusal
+from tendril_bot.domain import Act, Refusal
 from tendril_bot.registry import lifecycle, parse_definition
-from tendril_bot.runtime import open_capabilities
-from tests.harness import Site
 from tests.registry.cast import ADMIN, ANA, BEN, dm, listed, operator, private_channel, public
 
 NUMBER = {"type": "object", "properties": {"n": {"type": "number"}}}
 DOUBLE = "console.log(args.n * 2);"
 NO_NEGATIVES = {"old": "console", "new": "if (args.n < 0) throw new Error('negative');\nconsole"}
-
-
-class Client:
-    """Makes each call as a turn of its own."""
-
-    def __init__(self, services):
-        self.services = services
-        self.registry = services.registry
-
-    async def call(self, caller, tool, /, **given):
-        self.events = []
-        self.progress = Progress(self.events.append)
-        await self.services.sessions.touch(caller)
-        cause = Message(caller.session, "key", caller.person.id, work=Ask(""))
-        toolbox = Toolbox(self.services, caller, cause, self.progress)
-        report = await toolbox.call(tool, given)
-        await learn(toolbox.scope)
-        return report
-
-    async def register(self, caller, **given):
-        return (await self.call(caller, "registerCapability", **given)).text
-
-    async def build(self, caller, name, code, args=None, **fields):
-        definition = {"name": name, "capability": f"Does {name}."} | fields
-        return await self.register(caller, definition=definition, code=code, args=args or {})
-
-    async def edit(self, caller, name, *edits, args=None, **fields):
-        return await self.register(caller, definition={"name": name} | fields, edits=list(edits), args=args or {})
-
-    async def run(self, caller, name, **args):
-        return (await self.call(caller, "execute", name=name, args=args)).text
-
-    async def match(self, caller, name):
-        report = await self.call(caller, "searchCapabilities", query=name)
-        return next(line for line in map(json.loads, report.text.splitlines()) if line["name"] == name)
-
-
-@pytest.fixture
-async def site():
-    async with Site() as site:
-        yield site
-
-
-@pytest.fixture
-async def client(settings, site):
-    async with open_capabilities(settings.model_copy(update={"private_hosts": (site.host,)})) as services:
-        yield Client(services)
 
 
 def test_the_three_tools_need_no_strands():
@@ -163,11 +111,11 @@ async def test_a_check_leaves_no_trace_and_uses_no_private_arguments(client, sit
     counting = "const runs = (await state.get('runs') ?? 0) + 1; await state.set('runs', runs); console.log(runs);"
     await client.build(ana, "tally", counting, {"n": 1})
     await client.run(dm(BEN), "tally", n=-1)
-    writing = {"old": "const runs", "new": "await Deno.writeTextFile(`out/${args.n}.txt`, 'x'); const runs"}
-    assert "did not pass" not in await client.edit(ana, "tally", NO_NEGATIVES, writing, args={"n": 2})
+    writing = {"old": "const runs", "new": "await Deno.writeTextFile(`${args.n}.txt`, 'x'); const runs"}
+    assert "only in this thread" not in await client.edit(ana, "tally", NO_NEGATIVES, writing, args={"n": 2})
     assert "Checked tally v2 against 1 earlier run" in [event.title for event in client.events]
     assert [path.name for path in client.services.settings.data_dir.rglob("?.txt")] == ["2.txt"]
-    assert (await client.run(public(BEN), "tally", n=2)).startswith("3\n")
+    assert await client.run(public(BEN), "tally", n=2) == "3"
 
     await client.build(ana, "send", "await fetch(args.url, { method: 'POST' });", {"url": f"{site.url}/first"})
     await client.edit(ana, "send", {"old": "});", "new": "}); console.log('sent');"}, args={"url": f"{site.url}/next"})

@@ -21,6 +21,15 @@ async def make(bot, user, channel, name, code="console.log('hi')", args=None, th
     return await bot.ask(user, channel, f"make {name}", building, repeat_result, thread=thread)
 
 
+async def change(bot, user, channel, name, code, args=None, **definition):
+    """Has a tool's owner change its output, and accept the card that shows it. Returns the answer."""
+    answer = await make(bot, user, channel, name, code, args, **definition)
+    card = await card_in(bot, channel, answer.thread_ts, "Accept")
+    await bot.slack.click(user, card, "Accept")
+    await settled(bot, card, "Accepted by")
+    return answer
+
+
 async def use(bot, user, channel, name, args=None, thread=None):
     """What the model gets from `execute`."""
     return (await bot.ask(user, channel, "go on", execute(name, args), repeat_result, thread=thread)).markdown

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.slack.team import HOSTILE, make, said
+from tests.slack.team import HOSTILE, change, make, said
 
 ECHO = "console.log(JSON.stringify(args))"
 PARAMETERS = {
@@ -65,7 +65,7 @@ async def test_what_does_not_fit_in_a_form_keeps_its_value(bot, slack):
 
 async def test_the_buttons_follow_a_fix_and_never_a_failed_repair(bot, slack):
     answer = await make(bot, slack.alice, slack.general, "echo", "console.log('[1]')")
-    await make(bot, slack.alice, slack.general, "echo", "console.log('[2]')")
+    await change(bot, slack.alice, slack.general, "echo", "console.log('[2]')")
     await make(bot, slack.alice, slack.general, "echo", "throw new Error('worse')", thread=answer.thread_ts)
     assert await run_again(bot, slack.alice, answer, {}) == [2]
     assert "[1]" in (await bot.open_modal(slack.alice, answer, "View code")).shown

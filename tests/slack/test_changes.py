@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.slack.team import HOSTILE, audit, card_in, make, press_in_home, said, settled, use
+from tests.slack.team import HOSTILE, audit, card_in, change, make, press_in_home, said, settled, use
 
 
 async def propose(bot, user, text, channel=None):
@@ -45,7 +45,7 @@ async def test_a_declined_change_ends_in_its_own_thread_too(bot, slack):
 async def test_a_card_whose_diff_is_out_of_date_does_not_overwrite_a_newer_version(bot, slack):
     await make(bot, slack.alice, slack.general, "greet", "console.log('old')")
     card = await propose(bot, slack.bob, "theirs")
-    await make(bot, slack.alice, slack.general, "greet", "console.log('fixed')")
+    await change(bot, slack.alice, slack.general, "greet", "console.log('fixed')")
     for _ in range(2):
         fresh = await bot.click_reply(slack.alice, card, "Accept")
         assert "-console.log('fixed')\n+console.log('theirs')" in fresh.shown
@@ -77,3 +77,15 @@ async def test_home_shows_an_admin_no_private_change_and_nobody_a_removed_tools(
     assert "Waiting for you (1)" in (await slack.open_home(slack.admin)).shown
     assert "Waiting for you (2)" in (await slack.open_home(slack.alice)).shown
     await press_in_home(bot, slack.alice, "Remove", "Waiting for you (1)")
+
+
+async def test_the_owner_sees_the_old_and_the_new_output_before_others_get_a_change(bot, slack):
+    await make(bot, slack.alice, slack.general, "gross", "console.log(args.net * 1.19);", {"net": 100})
+    code = "console.log(args.net * args.rate);"
+    answer = await make(bot, slack.alice, slack.general, "gross", code, {"net": 1, "rate": 2})
+    card = await card_in(bot, slack.general, answer.thread_ts, "Accept")
+    assert "Before | Now\n119    | NaN" in card.shown
+    assert "119" in await use(bot, slack.bob, slack.random, "gross", {"net": 100})
+    await slack.click(slack.alice, card, "Accept")
+    await settled(bot, card, "Accepted by Alice")
+    assert "NaN" in await use(bot, slack.bob, slack.random, "gross", {"net": 100})

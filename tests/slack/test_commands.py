@@ -4,7 +4,7 @@ import html
 import json
 
 from tests.harness import build_fetch, eventually
-from tests.slack.team import HOSTILE, audit, make, said, use
+from tests.slack.team import HOSTILE, audit, change, make, said, use
 
 ECHO = "console.log(JSON.stringify(args))"
 
@@ -53,8 +53,8 @@ async def test_only_the_owner_or_an_admin_removes_and_it_can_be_undone(bot, slac
 
 
 async def test_history_and_rollback(bot, slack):
-    for text in ("one", "two"):
-        await make(bot, slack.alice, slack.general, "greet", f"console.log('{text}')")
+    await make(bot, slack.alice, slack.general, "greet", "console.log('one')")
+    await change(bot, slack.alice, slack.general, "greet", "console.log('two')")
     history = await said(bot, slack.bob, "history greet")
     assert "*v2* · current" in history and "*v1* · was current" in history
     assert "Only its owner or an admin" in await said(bot, slack.bob, "rollback greet")

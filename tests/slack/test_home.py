@@ -12,7 +12,7 @@ from tendril_bot.domain import Caller, Message, Person, Session, Usage
 from tendril_bot.running.approvals import NeedsApproval
 from tendril_bot.running.context import AskPeople, RunContext
 from tendril_bot.services import open_services
-from tests.slack.team import HOSTILE, make, press_in_home, said
+from tests.slack.team import HOSTILE, change, make, press_in_home, said
 
 
 async def test_the_empty_state_says_what_to_try_and_a_guest_is_told_why_not(bot, slack):
@@ -94,8 +94,9 @@ async def test_a_double_click_rolls_back_once_and_removes_one_tool(bot, slack):
         await slack.until(lambda: "has just changed" in slack.home(slack.alice).shown)
         return (await bot.command_reply(slack.alice, "run greet")).text
 
-    for text in ("one", "two", "three"):
-        await make(bot, slack.alice, slack.general, "greet", f"console.log('{text}')")
+    await make(bot, slack.alice, slack.general, "greet", "console.log('one')")
+    for text in ("two", "three"):
+        await change(bot, slack.alice, slack.general, "greet", f"console.log('{text}')")
     assert await twice("Roll back") == "two"
     await make(bot, slack.alice, slack.dm(slack.alice), "greet", "console.log('private')")
     assert await twice("Remove") == "two"

@@ -1,7 +1,7 @@
 """A tool is seen only where it was built, until its owner shares it."""
 
 from tests.harness import build, repeat_result
-from tests.slack.team import COUNT, make, said, use
+from tests.slack.team import COUNT, change, make, said, use
 from tests.standins import call
 
 SALARY = "console.log('salary 123456')"
@@ -44,7 +44,7 @@ async def test_a_private_channels_tool_stays_there_and_its_name_comes_first(bot,
 
 async def test_only_the_owner_shares_and_only_the_current_version_goes(bot, slack):
     await make(bot, slack.alice, slack.private, "pay", SALARY)
-    answer = await make(bot, slack.alice, slack.private, "pay", "console.log('clean')")
+    answer = await change(bot, slack.alice, slack.private, "pay", "console.log('clean')")
     assert "Only its owner or an admin" in (await bot.click_reply(slack.bob, answer, "Share")).shown
     assert "Shared pay" in (await bot.click_reply(slack.alice, answer, "Share")).shown
     assert "nothing to share" in await said(bot, slack.alice, "share pay", slack.private)

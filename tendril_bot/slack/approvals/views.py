@@ -44,14 +44,18 @@ def card(
     arguments = question.arguments(approval)
 
     body = [blocks.marked(blocks.section(f"*{title}*\n{about}"))]
-    if tool.kind != "built_in":
+    if tool.kind not in ("built_in", "skill"):
         body.append(blocks.context(permissions(tool.definition)))
     if evidence.family:
         runs = "\n".join(f"Runs {member.label}. {permissions(member.definition)}" for member in evidence.family)
         body.append(blocks.context(clip(runs, FAMILY_CHARS)))
     body += blocks.code(arguments, LISTING_CHARS // blocks.TEXT_CHARS)
+    held = tool.held if approval.kind == "change" else ""
     if with_code:
-        body += _listings(evidence, room=LISTING_CHARS - len(arguments))
+        body += blocks.code(held, 1)
+        body += _listings(evidence, room=LISTING_CHARS - len(arguments) - len(held))
+    elif held:
+        body.append(blocks.context("Review it in my Home tab to see what has changed."))
     elif evidence.listings:
         body.append(blocks.context(CODE_NOT_SHOWN))
     if link:
@@ -165,7 +169,7 @@ def _decision_buttons(approval: Approval, evidence: Evidence) -> list[Json]:
 
 def _code_buttons(approval: Approval, evidence: Evidence) -> list[Json]:
     buttons = []
-    if evidence.tool.kind == "script":
+    if evidence.tool.has_source:
         buttons.append(blocks.button("View code", "review_code", approval.id))
     # Those that want a secret come first, lest they be left out.
     listed = [listing.tool for listing in evidence.listings]

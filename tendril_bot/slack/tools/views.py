@@ -60,6 +60,8 @@ def share_button(action: str, value: object, tool: Tool) -> Json:
 
 def summary(tool: Tool, health: Health | None) -> str:
     heading = f"*{escape(tool.name)}* v{tool.version}"
+    if tool.kind == "skill":
+        heading += " · a skill"
     if tool.is_one_off:
         heading += " · a one-off"
     elif tool.audience not in (EVERYONE, PROVIDED):
@@ -104,13 +106,12 @@ MATCHES = PagedList("matches", "Matches", _tools, empty="No tool matches.")
 def details(tool: Tool, health: Health | None, source: str, code_blocks: int) -> list[Json]:
     parameters = tool.definition.parameters
     schema = [blocks.context("Arguments"), *blocks.code(json.dumps(parameters, ensure_ascii=False), 1)]
+    about_code = [blocks.context(permissions(tool.definition)), *(schema if parameters else []), blocks.context("Code")]
     while blocks.size(source[: code_blocks * blocks.TEXT_CHARS]) > CODE_BYTES:
         code_blocks -= 1
     return [
         blocks.section(summary(tool, health)),
-        blocks.context(permissions(tool.definition)),
-        *(schema if parameters else []),
-        blocks.context("Code"),
+        *([blocks.context("Instructions")] if tool.kind == "skill" else about_code),
         *blocks.code(source, code_blocks),
     ]
 

@@ -85,7 +85,7 @@ def posted_for(name: str, schedule_id: int | None) -> str:
 
 def _run_buttons(done: Done) -> list[Json]:
     """Gives the buttons for the last run that worked, which is the one that the answer rests on."""
-    run = next((run for run in reversed(done.runs) if run.ok and run.tool.kind != "built_in"), None)
+    run = next((run for run in reversed(done.runs) if run.ok and run.tool.kind not in ("built_in", "skill")), None)
     if run is None:
         return []
     buttons = [blocks.button("View code", "view_code", run.id), blocks.button("Run again", "run_again", run.id)]
