@@ -69,14 +69,13 @@ async def open_runtime(settings: Settings) -> AsyncIterator[tuple[Services, "Min
 
 @asynccontextmanager
 async def as_replica(services: Services) -> AsyncIterator[None]:
-    """Where the database is shared, lets this process share work with the others on it."""
+    """Makes this process a service: it waits out its database's outages, and shares work with any others on it."""
+    services.store.waits_out_outages = True
     if services.settings.database_url is None:
         yield
         return
-    from tendril_bot.store.tickets import Tickets
-
     services.files.evicts = True
-    async with Tickets(services.store, services.settings.replica_timeout) as services.tickets:
+    async with services.store.replica.joined(services.settings.replica_timeout):
         yield
 
 
@@ -101,14 +100,10 @@ async def serve_forever(services: Services, mind: "Mind", transport: Transport) 
     from tendril_bot.webserver import HEALTH_SECONDS, health_route, listening
     from tendril_bot.work.clock import Clock
 
-    async def database_works() -> bool:
-        is_taking_work = services.tickets is None or services.tickets.is_serving
-        return is_taking_work and await services.store.is_writable(HEALTH_SECONDS)
-
     settings = services.settings
     # The transport may have added built-ins of its own.
     mind.system_prompt = system_prompt(services.runner.built_ins.definitions)
-    checks = {transport.name: transport.is_up, "database": database_works}
+    checks = {transport.name: transport.is_up, "database": lambda: services.store.is_writable(HEALTH_SECONDS)}
     routes = [health_route(checks), callback_route(services.vault.connections), *transport.routes]
     # What start-up has loaded stays for good, and scanning it again would stall the loop in a burst.
     gc.freeze()

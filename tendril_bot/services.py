@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
 
 from tendril_bot.logs import keep_locals_out_of_logs
 from tendril_bot.mcp.servers import Servers
@@ -20,9 +19,6 @@ from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
 from tendril_bot.store.store import Store, open_store
 
-if TYPE_CHECKING:
-    from tendril_bot.store.tickets import Tickets
-
 
 class Services:
     def __init__(self, settings: Settings, db: Store, registry: Registry, sandbox: Sandbox) -> None:
@@ -31,8 +27,6 @@ class Services:
         self.registry = registry
         self.sandbox = sandbox
         self.files = Mirror(db, settings)
-        # Set while this process serves as one of several replicas.
-        self.tickets: Tickets | None = None
         self.audit = db.audit
         self.cipher = Cipher(settings)
         self.sessions = db.sessions

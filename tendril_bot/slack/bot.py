@@ -27,7 +27,7 @@ class Bot:
         self.services = services
         self.http = http
         self.workspaces = Workspaces(services, http)
-        self.outbox = _outbox(services, self.workspaces)
+        self.outbox = Outbox(services, self.workspaces)
         self.cards = Cards(services, self.outbox)
         self.inbox = Inbox(services, mind, self._reply_to, self._operate)
         services.schedules.planner.channels = SlackChannels(self.workspaces)
@@ -60,11 +60,3 @@ class Bot:
             errand.cancel()
         await asyncio.gather(*self._errands, return_exceptions=True)
         await self.outbox.close(within)
-
-
-def _outbox(services: Services, workspaces: Workspaces) -> Outbox:
-    if services.tickets is None:
-        return Outbox(services, workspaces)
-    from tendril_bot.slack.delivery.shared_outbox import SharedOutbox
-
-    return SharedOutbox(services, workspaces, services.tickets)

@@ -152,7 +152,7 @@ def _http_session() -> aiohttp.ClientSession:
 
 
 async def _run(bot: Bot, mind: Mind) -> None:
-    await bot.outbox.recover()
+    await bot.outbox.start()
     await bot.inbox.recover()
     app = build_app(bot)
     async with open_socket(app, bot) as socket:

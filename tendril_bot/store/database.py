@@ -4,8 +4,11 @@ The same SQL runs on every driver. docs/architecture.md lists the few rules that
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+import itertools
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -15,11 +18,15 @@ from weakref import WeakValueDictionary
 import structlog
 
 from tendril_bot.domain import Refusal
+from tendril_bot.domain.faults import back_off
 
 log = structlog.get_logger()
 
 FILE_NAME = "tendril.db"
-MAX_PAUSE_SECONDS = 2
+FIRST_PAUSE_SECONDS = 0.05
+LONGEST_PAUSE_SECONDS = 2
+# A lock whose holder has died is free after this long.
+LOCK_SECONDS = 90
 
 T = TypeVar("T")
 
@@ -40,8 +47,10 @@ class Row(Protocol):
 class Connection(Protocol):
     async def fetch(self, sql: str, parameters: Parameters) -> list[Row]: ...
 
-    async def fetch_all(self, statements: Sequence[Statement], guard: Statement | None) -> list[list[Row]] | None:
-        """Runs all of the statements or none. Gives None, and runs none, if `guard` gives no row."""
+    async def fetch_all(
+        self, statements: Sequence[Statement], guard: Statement | None, keys: Sequence[str]
+    ) -> list[list[Row]] | None:
+        """Locks the keys, and runs all of the statements or none. If `guard` gives no row, runs none and gives None."""
 
 
 class Driver(Protocol):
@@ -55,11 +64,8 @@ class Driver(Protocol):
     def durable(self) -> Connection:
         """Its writes outlast a power cut, and do not queue behind ordinary statements."""
 
-    def transaction(self, exclusive: bool) -> AbstractAsyncContextManager[Connection]:
-        """It is durable. An exclusive one never runs beside another on the same database."""
-
-    def lock(self, name: str) -> AbstractAsyncContextManager[None]:
-        """Keeps other processes out."""
+    def transaction(self, keys: Sequence[str]) -> AbstractAsyncContextManager[Connection]:
+        """It is durable, and never runs beside another that has one of its keys."""
 
     def is_outage(self, error: Exception) -> bool:
         """Says whether the same statement may work later."""
@@ -70,6 +76,7 @@ class Driver(Protocol):
 @dataclass
 class _Transaction:
     connection: Connection
+    keys: set[str]
     after_commit: list[Callable[[], None]] = field(default_factory=list)
 
 
@@ -78,11 +85,14 @@ class Database:
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
+        # The service sets it. A command would rather say at once that the database is failing.
+        self.waits_out_outages = False
+        self._is_failing = False
         self._transactions: dict[asyncio.Task[Any] | None, _Transaction] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def all(self, sql: str, parameters: Parameters = ()) -> list[Row]:
-        return await self._connection(self.driver.ordinary).fetch(sql, parameters)
+        return await self.once_possible(lambda: self._connection(self.driver.ordinary).fetch(sql, parameters))
 
     async def one(self, sql: str, parameters: Parameters = ()) -> Row | None:
         rows = await self.all(sql, parameters)
@@ -90,48 +100,61 @@ class Database:
 
     async def durably(self, sql: str, parameters: Parameters = ()) -> list[Row]:
         """Runs one statement, and returns once it is synced to disk."""
-        return await self._connection(self.driver.durable).fetch(sql, parameters)
+        return await self.once_possible(lambda: self._connection(self.driver.durable).fetch(sql, parameters))
 
     async def many(self, sql: str, rows: Iterable[Parameters]) -> None:
         await self.atomically(*((sql, row) for row in rows))
 
     async def atomically(
-        self, *statements: Statement, guard: Statement | None = None, durable: bool = False
+        self, *statements: Statement, guard: Statement | None = None, keys: Sequence[str] = (), durable: bool = False
     ) -> list[list[Row]] | None:
         """Runs statements that are known in advance as one write, and gives the rows of each.
 
         Unlike a transaction, it holds no lock while the event loop is busy, so it suits the path of every turn.
-        If `guard` gives no row, nothing else runs and the result is None.
+        If `guard` gives no row, nothing else runs and the result is None. `keys` are as in `transaction`.
         """
         connection = self._connection(self.driver.durable if durable else self.driver.ordinary)
-        return await connection.fetch_all(statements, guard)
+        return await self.once_possible(lambda: connection.fetch_all(statements, guard, keys))
 
     @asynccontextmanager
-    async def transaction(self, *, exclusive: bool = True) -> AsyncIterator[None]:
-        """All or nothing for this task's statements; may be nested. Other writers wait, so await nothing slow."""
+    async def transaction(self, key: str = "") -> AsyncIterator[None]:
+        """All or nothing for this task's statements; may be nested.
+
+        Other transactions with its key wait, and on SQLite all writers do, so await nothing slow.
+        """
         task = asyncio.current_task()
-        if task in self._transactions:
+        if outer := self._transactions.get(task):
+            if key not in outer.keys:
+                outer.keys.add(key)
+                await outer.connection.fetch_all((), None, [key])
             yield
             return
-        async with self.driver.transaction(exclusive) as connection:
-            transaction = self._transactions[task] = _Transaction(connection)
-            try:
-                yield
-            finally:
-                del self._transactions[task]
+        async with AsyncExitStack() as stack:
+            connection = await self.once_possible(lambda: stack.enter_async_context(self.driver.transaction([key])))
+            transaction = self._transactions[task] = _Transaction(connection, {key})
+            stack.callback(self._transactions.pop, task)
+            yield
         for action in transaction.after_commit:
             action()
 
     @asynccontextmanager
     async def lock(self, name: str) -> AsyncIterator[None]:
         """Lets one task at a time through, in all processes together. It may be held over a network call."""
-        async with self._locks.setdefault(name, asyncio.Lock()), self.driver.lock(name):
-            yield
-
-    @property
-    def open_transaction(self) -> Connection:
-        """The connection of this task's transaction, for a library that must write within it."""
-        return self._transactions[asyncio.current_task()].connection
+        values = {"name": name, "holder": uuid.uuid4().hex, "seconds": LOCK_SECONDS}
+        take = (
+            "INSERT INTO locks VALUES (:name, :holder, :now + :seconds) ON CONFLICT (name) DO UPDATE"
+            " SET holder = :holder, ends_at = excluded.ends_at WHERE locks.ends_at < :now OR locks.holder = :holder"
+            " RETURNING 1"
+        )
+        async with self._locks.setdefault(name, asyncio.Lock()):
+            try:
+                for refusals in itertools.count():
+                    if await self.one(take, values | {"now": time.time()}):
+                        break
+                    await back_off(refusals, FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
+                yield
+            finally:
+                await self.all("DELETE FROM locks WHERE name = :name AND holder = :holder", values)
 
     def after_commit(self, action: Callable[[], None]) -> None:
         """Calls `action` once this task's transaction has committed, or at once if it has none."""
@@ -140,31 +163,35 @@ class Database:
         else:
             action()
 
-    async def once_possible(self, write: Callable[[], Awaitable[T]]) -> T:
-        """Waits for a database that is failing, as on a full disk, and does the write once it works again."""
-        if asyncio.current_task() in self._transactions:
-            return await write()
+    async def once_possible(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Waits for a database that is away or has a full disk, and does the work once it can.
+
+        Each statement does this by itself. A transaction that an outage breaks off needs it, to be done again whole.
+        """
         failures = 0
         while True:
             try:
-                result = await write()
+                result = await work()
             except self.driver.errors as error:
-                if not self.driver.is_outage(error):
+                is_in_transaction = asyncio.current_task() in self._transactions
+                if is_in_transaction or not (self.waits_out_outages and self.driver.is_outage(error)):
                     raise
-                if not failures:
-                    log.error("the database is failing; a write waits for it", reason=str(error))
+                if not self._is_failing:
+                    log.error("the database is failing; work waits for it", reason=str(error))
+                self._is_failing = True
+                await back_off(failures, FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
                 failures += 1
-                await asyncio.sleep(min(failures * 0.2, MAX_PAUSE_SECONDS))
                 continue
-            if failures:
+            if failures and self._is_failing:
                 log.info("the database works again")
+                self._is_failing = False
             return result
 
     async def is_writable(self, within: float) -> bool:
         """Really writes, because a full disk still grants a lock."""
         failures: tuple[type[Exception], ...] = (TimeoutError, *self.driver.errors)
         try:
-            await asyncio.wait_for(self.all("UPDATE pulse SET beats = beats + 1"), within)
+            await asyncio.wait_for(self.driver.ordinary.fetch("UPDATE pulse SET beats = beats + 1", ()), within)
         except failures:
             return False
         return True
@@ -189,10 +216,14 @@ class GivenUp(Refusal):
         super().__init__("This replica was silent for too long, so another one has taken its work over.")
 
 
-@dataclass
+@dataclass(eq=False)
 class Lease:
-    # Asks the database whether the replica still holds its work, unless it did so only just now.
-    confirm: Callable[[], Awaitable[None]]
+    """The right of a task to do queued work, which a replica loses if the others give it up for dead."""
+
+    # Whether the replica has been silent for long enough to have been given up.
+    is_in_doubt: Callable[[], bool]
+    # Asks the database whether it has been.
+    confirm: Callable[[], Coroutine[None, None, None]]
     on_lost: Callable[[], object] = lambda: None
     is_lost: bool = False
 
@@ -200,9 +231,15 @@ class Lease:
 current_lease: ContextVar[Lease | None] = ContextVar("lease", default=None)
 
 
+def is_lease_in_doubt() -> bool:
+    lease = current_lease.get()
+    return lease is not None and (lease.is_lost or lease.is_in_doubt())
+
+
 async def require_lease() -> None:
     """Comes before whatever has an effect: a statement, a call to Slack, the start of a tool."""
-    if lease := current_lease.get():
-        await lease.confirm()
+    while (lease := current_lease.get()) and is_lease_in_doubt():
         if lease.is_lost:
             raise GivenUp
+        # In a task of its own, it is outside this one's lease and transaction.
+        await asyncio.create_task(lease.confirm())

@@ -4,13 +4,15 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
 from tendril_bot.domain import Json, Session
 from tendril_bot.store.database import Database, Row
 from tendril_bot.store.forms import Form
+from tendril_bot.store.queue import Queue, Table
+from tendril_bot.store.replica import Replica
 
 
 class Addressed(Form, frozen=True):
@@ -26,13 +28,6 @@ class Addressed(Form, frozen=True):
     may_redirect: bool = True
     # The channel and thread of the request, if that was elsewhere. A failure is reported there.
     asked_in: tuple[str, str | None] | None = None
-
-    def __getitem__(self, key: str) -> Any:
-        """A released program reads a payload as the dict that is stored."""
-        return self.model_dump()[key]
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self.model_dump().get(key, default)
 
 
 class Post(Addressed, frozen=True):
@@ -96,17 +91,7 @@ class SessionStatus(Addressed, frozen=True):
 
 Payload = Post | Edit | Remove | SettleCard | Unstream | Upload | SessionStatus
 _PAYLOAD: TypeAdapter[Payload] = TypeAdapter(Annotated[Payload, Field(discriminator="kind")])
-
-
-def payload_of(kind: str, given: Payload | Json) -> Payload:
-    """Gives the typed form of a payload, which a released program passes as a dict."""
-    if isinstance(given, dict):
-        return _PAYLOAD.validate_python(given | {"kind": kind})
-    return given
-
-
-def decode_payload(kind: str, text: str) -> Payload:
-    return payload_of(kind, json.loads(text))
+_OUTBOX = Table(name="outbox", is_unfinished="place IS NULL", key="lane")
 
 
 @dataclass(frozen=True)
@@ -114,19 +99,23 @@ class Delivery:
     workspace: str
     session: str
     lane: str
-    kind: str
     payload: Payload
     approval_id: int | None = None
     id: int = 0
+    attempts: int = 0
 
-    def __post_init__(self) -> None:
-        payload = payload_of(self.kind, self.payload)
-        vars(self).update(kind=payload.kind, payload=payload)
+    @classmethod
+    def of(cls, row: Row) -> "Delivery":
+        payload = _PAYLOAD.validate_python(json.loads(row["payload"]) | {"kind": row["kind"]})
+        return cls(
+            row["workspace"], row["session"], row["lane"], payload, row["approval_id"], row["id"], row["attempts"]
+        )
 
 
 class DeliveryStore:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, replica: Replica) -> None:
         self._db = db
+        self.queue = Queue(db, replica, _OUTBOX)
 
     async def add(self, deliveries: Sequence[Delivery], message_id: int | None) -> list[Delivery]:
         """Stores the deliveries and finishes the message that they answer, so a crash leaves neither or both.
@@ -138,35 +127,23 @@ class DeliveryStore:
             finish = ("UPDATE inbox SET state = 'done' WHERE id = ? AND state != 'done' RETURNING id", (message_id,))
         insert = (
             "INSERT INTO outbox (workspace, session, lane, kind, payload, approval_id, message_id)"
-            " VALUES (:workspace, :session, :lane, :kind, :payload, :approval_id, :message_id) RETURNING id"
+            f" VALUES (:workspace, :session, :lane, :kind, :payload, :approval_id, :message_id)"
+            f" RETURNING {_OUTBOX.ticket}"
         )
         inserts = [(insert, _columns(delivery) | {"message_id": message_id}) for delivery in deliveries]
         results = await self._db.atomically(*inserts, guard=finish)
         if results is None:
             return []
+        for [row] in results:
+            self.queue.put(row)
         return [replace(delivery, id=row["id"]) for delivery, [row] in zip(deliveries, results, strict=True)]
 
     async def pending(self) -> list[Delivery]:
-        rows = await self._db.all(
-            "SELECT workspace, session, lane, kind, payload, approval_id, id FROM outbox"
-            " WHERE place IS NULL ORDER BY id"
-        )
-        return [_delivery(row) for row in rows]
+        return [Delivery.of(row) for row in await self._db.all(f"SELECT * {_OUTBOX.unfinished} ORDER BY id")]
 
-    async def attempt_next(self, lane: str) -> tuple[Delivery, bool] | None:
-        """Gives the lane's next delivery, and whether some replica has tried it before."""
-        row = await self._db.one(
-            "UPDATE outbox SET attempts = attempts + 1"
-            " WHERE id = (SELECT min(id) FROM outbox WHERE lane = ? AND place IS NULL) RETURNING *",
-            (lane,),
-        )
-        return None if row is None else (_delivery(row), row["attempts"] > 1)
-
-    async def is_pending(self, lane: str) -> bool:
-        return await self._db.one("SELECT 1 FROM outbox WHERE lane = ? AND place IS NULL LIMIT 1", (lane,)) is not None
-
-    async def pending_lanes(self) -> list[str]:
-        return [lane for (lane,) in await self._db.all("SELECT DISTINCT lane FROM outbox WHERE place IS NULL")]
+    async def doubt_pending(self) -> None:
+        """Counts all that waits as tried, since a power cut may have lost the note that it was."""
+        await self._db.all("UPDATE outbox SET attempts = 1 WHERE place IS NULL AND attempts = 0")
 
     async def delivered(self, delivery: Delivery, place: Json | None) -> None:
         if delivery.approval_id and place:
@@ -177,7 +154,7 @@ class DeliveryStore:
     async def card_copies(self, approval_id: int) -> list[Delivery]:
         """Gives every copy of an approval's card, whether or not it has landed yet."""
         rows = await self._db.all("SELECT * FROM outbox WHERE approval_id = ? ORDER BY id", (approval_id,))
-        return [_delivery(row) for row in rows]
+        return [Delivery.of(row) for row in rows]
 
     async def landed_card(self, card_id: int) -> tuple[Json, Post] | None:
         """Gives where a copy of a card is, and what it holds. None if it never landed."""
@@ -188,19 +165,7 @@ class DeliveryStore:
 
 
 def _columns(delivery: Delivery) -> Json:
-    return vars(delivery) | {"payload": delivery.payload.dump()}
-
-
-def _delivery(row: Row) -> Delivery:
-    return Delivery(
-        workspace=row["workspace"],
-        session=row["session"],
-        lane=row["lane"],
-        kind=row["kind"],
-        payload=decode_payload(row["kind"], row["payload"]),
-        approval_id=row["approval_id"],
-        id=row["id"],
-    )
+    return vars(delivery) | {"kind": delivery.payload.kind, "payload": delivery.payload.dump()}
 
 
 @dataclass(frozen=True)

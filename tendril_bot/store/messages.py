@@ -1,21 +1,51 @@
 """The inbox table: every accepted message, and how far it got."""
 
 import json
+import math
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tendril_bot.domain import CONTROLS, Message, Operate, Session
-from tendril_bot.store.database import Database
+from tendril_bot.domain.faults import pause_after
+from tendril_bot.store.database import Database, Row
 from tendril_bot.store.forms import decode_message, encode
+from tendril_bot.store.queue import Queue, Table
+from tendril_bot.store.replica import Replica
 
 # "stop" ends a turn with a notice. "withdraw" ends it with no trace, because its question was deleted.
 Interruption = Literal["stop", "withdraw"]
 
+FIRST_PAUSE_SECONDS = 5
+LONGEST_PAUSE_SECONDS = 300
+
+_INBOX = Table(
+    name="inbox",
+    is_unfinished="done_at IS NULL",
+    key="session",
+    # One that had begun comes first.
+    place="CASE WHEN state = 'queued' THEN sent_at ELSE 0 END",
+    # A command is quick, and may be what stops the load, so it needs no slot.
+    owner=f"CASE WHEN channel = '{CONTROLS}' THEN '' ELSE workspace || ':' || asker END",
+    is_background="schedule_id IS NOT NULL",
+)
+
+
+@dataclass(frozen=True)
+class Claimed:
+    message: Message
+    # Unless it is "queued", the process that had it before has died or been given up.
+    state: Literal["queued", "running", "done"]
+
+    @classmethod
+    def of(cls, row: Row) -> "Claimed":
+        return cls(decode_message(row["message"], row["id"]), row["state"])
+
 
 class MessageStore:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, replica: Replica) -> None:
         self._db = db
+        self.queue = Queue(db, replica, _INBOX)
 
     async def add(self, message: Message, sent_at: float) -> int | None:
         """Stores the message durably. Gives its id, or None for a duplicate."""
@@ -37,10 +67,13 @@ class MessageStore:
         insert = (
             "INSERT INTO inbox (workspace, channel, thread, session, key, asker, schedule_id, message, sent_at)"
             " VALUES (:workspace, :channel, :thread, :session, :key, :asker, :schedule_id, :message, :sent_at)"
-            " ON CONFLICT DO NOTHING RETURNING id"
+            f" ON CONFLICT DO NOTHING RETURNING {_INBOX.ticket}"
         )
         results = await self._db.atomically((touch, values), (insert, values), durable=True)
-        return results[1][0]["id"] if results and results[1] else None
+        if not (results and results[1]):
+            return None
+        self.queue.put(results[1][0])
+        return int(results[1][0]["id"])
 
     async def get(self, workspace: str, message_id: int) -> Message | None:
         row = await self._db.one("SELECT message FROM inbox WHERE workspace = ? AND id = ?", (workspace, message_id))
@@ -61,30 +94,22 @@ class MessageStore:
         )
         return row is not None
 
-    async def oldest_unfinished(self, session_id: str) -> tuple[Message, bool] | None:
-        """Gives the session's next message, and whether it had begun. One that had comes first."""
-        row = await self._db.one(
-            "SELECT id, message, state FROM inbox WHERE session = ? AND state != 'done'"
-            " ORDER BY state = 'running' DESC, sent_at, id LIMIT 1",
-            (session_id,),
-        )
-        if row is None:
-            return None
-        return decode_message(row["message"], row["id"]), row["state"] == "running"
+    async def postpone(self, message: Message, until: float | None = None, tries: float = math.inf) -> bool:
+        """In place of an outcome: runs the message again at `until`, or else after a pause that doubles each time.
 
-    async def unfinished_by_session(self) -> dict[str, int]:
-        rows = await self._db.all(
-            "SELECT session, count(*) AS messages FROM inbox WHERE state != 'done' GROUP BY session"
+        Gives False, and changes nothing, if it has had its `tries` already.
+        """
+        row = await self._db.one("SELECT attempts FROM inbox WHERE id = ? AND state != 'done'", (message.id,))
+        if row is None or row["attempts"] >= tries:
+            return False
+        if until is None:
+            until = time.time() + pause_after(row["attempts"] - 1, FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
+        await self._db.all(
+            "UPDATE inbox SET state = 'queued', holder = NULL, failures = 0, partial_answer = NULL, due_at = ?"
+            " WHERE id = ?",
+            (until, message.id),
         )
-        return {row["session"]: row["messages"] for row in rows}
-
-    async def count_unfinished(self, message: Message) -> int:
-        """Counts what this message's sender has waiting or running, their schedules aside."""
-        [(count,)] = await self._db.all(
-            "SELECT count(*) FROM inbox WHERE state != 'done' AND workspace = ? AND asker = ? AND schedule_id IS NULL",
-            (message.session.workspace, message.user),
-        )
-        return int(count)
+        return True
 
     async def interruptions(self, ids: list[int]) -> dict[int, Interruption]:
         rows = await self._db.all(

@@ -44,8 +44,6 @@ class Move:
 
     async def copy_tables(self) -> int:
         """Gives the number of rows."""
-        # The bot that has stopped may have sent any of these.
-        self._source.execute("UPDATE outbox SET attempts = 1")
         names = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%' ORDER BY rowid"
         total = 0
         for (table,) in self._source.execute(names).fetchall():

@@ -1,31 +1,34 @@
 """The PostgreSQL driver: a pool of connections, and the few changes that the shared SQL needs."""
 
+import asyncio
 import hashlib
 import re
 import select
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from functools import lru_cache
 from typing import Any
 
 import psycopg
 from psycopg import AsyncConnection
 from psycopg.conninfo import conninfo_to_dict
-from psycopg_pool import AsyncConnectionPool
+from psycopg_pool import AsyncConnectionPool, PoolClosed
 
 from tendril_bot.domain import Refusal
-from tendril_bot.store.database import Parameters, Row, Statement, migrations, require_lease
+from tendril_bot.store.database import Parameters, Row, Statement, is_lease_in_doubt, migrations, require_lease
 
-POOL_SIZE = 10
+# Two replicas and a command then fit in a limit of 20, and so do three replicas during a deploy.
+POOL_SIZE = 5
+# The rest are kept for single statements, such as a heartbeat, since a transaction may wait for a lock.
+MAX_TRANSACTIONS = 3
 CONNECT_SECONDS = 5
 # How long a statement waits for a connection, and so for a server that is restarting.
 WAIT_SECONDS = 30
 # The server ends a transaction whose replica has frozen, since its locks hold up the others.
 IDLE_TRANSACTION_SECONDS = 15
-IDLE_LOCK_SECONDS = 90
 
-_TAKE_TURN = "SELECT pg_advisory_xact_lock(8375)"
+_BEGIN = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s';"
 # Search reads on from the last id that it saw here, so these ids must commit in order.
 _ORDERED_TABLE = "search_changes"
 _TOKEN = re.compile(r"'[^']*'|(?P<test>NOT IN |\bIN )?(?P<parameter>\?|(?<!:):[a-z_]\w*)")
@@ -36,6 +39,9 @@ _CONNECTION_DEFAULTS = {
     "tcp_user_timeout": 30_000,
     "application_name": "tendril",
 }
+
+# A pooler may give each transaction another connection, so nothing is prepared or set for a whole session.
+_OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
 
 _SPELLINGS = (
     (r"--.*", ""),
@@ -79,32 +85,35 @@ class PostgresRow:
 
 
 class PostgresConnection:
-    """One connection, inside a transaction."""
-
     def __init__(self, raw: AsyncConnection) -> None:
-        self.raw = raw
+        self._cursor = raw.cursor(row_factory=_rows)
 
     async def fetch(self, sql: str, parameters: Parameters) -> list[Row]:
-        async with self.raw.cursor(row_factory=_rows) as cursor:
-            await cursor.execute(_in_postgres(sql), _adapted(parameters))
-            if cursor.rownumber is None:
-                return []
-            return await cursor.fetchall()
+        await self._cursor.execute(_in_postgres(sql), _adapted(parameters))
+        return [] if self._cursor.rownumber is None else await self._cursor.fetchall()
 
-    async def fetch_all(self, statements: Sequence[Statement], guard: Statement | None) -> list[list[Row]] | None:
+    async def fetch_all(
+        self, statements: Sequence[Statement], guard: Statement | None, keys: Sequence[str]
+    ) -> list[list[Row]] | None:
+        """It must be inside a transaction."""
         if any(_ORDERED_TABLE in sql for sql, _ in statements):
-            await self.raw.execute(_TAKE_TURN)
+            keys = [*keys, ""]
+        if keys:
+            await self.run(_locking(keys))
         if guard and not await self.fetch(*guard):
             return None
         return [await self.fetch(*statement) for statement in statements]
+
+    async def run(self, script: str) -> None:
+        await self._cursor.execute(script.encode())
 
 
 class PostgresDriver:
     errors: tuple[type[Exception], ...] = (psycopg.Error,)
 
-    def __init__(self, conninfo: str, pool: AsyncConnectionPool) -> None:
-        self.conninfo = conninfo
+    def __init__(self, pool: AsyncConnectionPool) -> None:
         self._pool = pool
+        self._transactions = asyncio.Semaphore(MAX_TRANSACTIONS)
         # Every commit is synced, and none queues behind another.
         self.ordinary = self
         self.durable = self
@@ -113,32 +122,30 @@ class PostgresDriver:
         async with self._connection() as connection:
             return await connection.fetch(sql, parameters)
 
-    async def fetch_all(self, statements: Sequence[Statement], guard: Statement | None) -> list[list[Row]] | None:
-        async with self.transaction(exclusive=False) as connection:
-            return await connection.fetch_all(statements, guard)
+    async def fetch_all(
+        self, statements: Sequence[Statement], guard: Statement | None, keys: Sequence[str]
+    ) -> list[list[Row]] | None:
+        if len(statements) <= 1 and not (guard or keys):
+            return [await self.fetch(*statement) for statement in statements]
+        async with self.transaction(keys) as connection:
+            return await connection.fetch_all(statements, guard, ())
 
     @asynccontextmanager
-    async def transaction(self, exclusive: bool) -> AsyncIterator[PostgresConnection]:
-        async with self._connection() as connection, connection.raw.transaction():
-            if exclusive:
-                await connection.raw.execute(_TAKE_TURN)
+    async def transaction(self, keys: Sequence[str]) -> AsyncIterator[PostgresConnection]:
+        async with self._transactions, self._connection() as connection:
+            await connection.run(_BEGIN + _locking(keys))
             yield connection
-
-    @asynccontextmanager
-    async def lock(self, name: str) -> AsyncIterator[None]:
-        """Uses a connection of its own, or the holders of locks could leave none for their statements."""
-        key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
-        connection = await AsyncConnection.connect(self.conninfo)
-        try:
-            await connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_LOCK_SECONDS}s'")
-            await connection.execute("SELECT pg_advisory_xact_lock(%s)", (key,))
-            yield
-        finally:
-            await connection.close()
+            await connection.run("COMMIT")
 
     def is_outage(self, error: Exception) -> bool:
         # A failover leaves the old server read-only for a while.
-        return isinstance(error, psycopg.OperationalError | psycopg.errors.ReadOnlySqlTransaction)
+        if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+            return True
+        # A value that is too large for an index fails however long it waits.
+        is_final = isinstance(
+            error, psycopg.errors.ProgramLimitExceeded | psycopg.errors.StatementTooComplex | PoolClosed
+        )
+        return isinstance(error, psycopg.OperationalError) and not is_final
 
     async def erase_deleted(self) -> None:
         """PostgreSQL reuses the space in its own time, and its log and backups are beyond our reach."""
@@ -147,10 +154,17 @@ class PostgresDriver:
     async def _connection(self) -> AsyncIterator[PostgresConnection]:
         await require_lease()
         raw = await self._pool.getconn()
-        try:
-            # The replica may have been paused while it waited.
+        while is_lease_in_doubt():
+            # The replica was paused while it waited. Asking whether it still has its work takes a connection too.
+            await self._pool.putconn(raw)
             await require_lease()
+            raw = await self._pool.getconn()
+        try:
             yield PostgresConnection(raw)
+        except BaseException:
+            with suppress(psycopg.Error):
+                await raw.rollback()
+            raise
         finally:
             await self._pool.putconn(raw)
 
@@ -171,7 +185,7 @@ def parse_url(url: str) -> str:
 async def connect(url: str) -> AsyncConnection:
     """Makes a single connection, and says in plain words why not."""
     try:
-        return await AsyncConnection.connect(parse_url(url), autocommit=True)
+        return await AsyncConnection.connect(parse_url(url), **_OPTIONS)
     except psycopg.Error as error:
         reason = str(error).strip().partition("\n")[0]
         raise Refusal(
@@ -179,7 +193,7 @@ async def connect(url: str) -> AsyncConnection:
         ) from None
 
 
-def new_pool(conninfo: str, size: int) -> AsyncConnectionPool:
+def _new_pool(conninfo: str) -> AsyncConnectionPool:
     pool: AsyncConnectionPool
 
     async def check(connection: AsyncConnection) -> None:
@@ -194,12 +208,12 @@ def new_pool(conninfo: str, size: int) -> AsyncConnectionPool:
     pool = AsyncConnectionPool(
         conninfo,
         min_size=1,
-        max_size=size,
+        max_size=POOL_SIZE,
         timeout=WAIT_SECONDS,
         reconnect_timeout=CONNECT_SECONDS,
         # Giving up keeps the pool's pauses short, and this starts it afresh.
         reconnect_failed=AsyncConnectionPool.check,
-        configure=_configure,
+        kwargs=_OPTIONS,
         check=check,
         open=False,
     )
@@ -208,17 +222,16 @@ def new_pool(conninfo: str, size: int) -> AsyncConnectionPool:
 
 @asynccontextmanager
 async def open_postgres(url: str) -> AsyncIterator[PostgresDriver]:
-
     async with await connect(url) as connection:
         await migrate(connection)
-    conninfo = parse_url(url)
-    async with new_pool(conninfo, POOL_SIZE) as pool:
-        yield PostgresDriver(conninfo, pool)
+    async with _new_pool(parse_url(url)) as pool:
+        yield PostgresDriver(pool)
 
 
-async def _configure(connection: AsyncConnection) -> None:
-    await connection.set_autocommit(True)
-    await connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s'")
+def _locking(keys: Sequence[str]) -> str:
+    """Gives the statements that lock these keys until the transaction ends. Their fixed order avoids a deadlock."""
+    numbers = sorted(int.from_bytes(hashlib.sha256(key.encode()).digest()[:7]) for key in keys)
+    return "".join(f"SELECT pg_advisory_xact_lock({number});" for number in numbers)
 
 
 def _rows(cursor: Any) -> Callable[[Sequence[Any]], Row]:
@@ -305,12 +318,9 @@ def definitions() -> dict[str, str]:
 
 
 async def _create(connection: AsyncConnection) -> None:
-    from procrastinate.schema import SchemaManager
-
     for definition in definitions().values():
         await connection.execute(_translated(definition))
     await connection.execute(_ONLY_HERE)
-    await connection.execute(SchemaManager.get_schema().encode())
 
 
 def _translated(script: str) -> bytes:

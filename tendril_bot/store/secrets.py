@@ -30,7 +30,7 @@ class TokenStore:
             "INSERT INTO secret_tokens (secret_id, holder, ciphertext) SELECT id, ?, ? FROM secrets WHERE id = ?"
             " ON CONFLICT (secret_id, holder) DO UPDATE SET ciphertext = excluded.ciphertext"
         )
-        await self._db.once_possible(lambda: self._db.durably(sql, (holder, ciphertext, secret_id)))
+        await self._db.durably(sql, (holder, ciphertext, secret_id))
 
     async def delete(self, secret_id: int, holder: str) -> None:
         await self._db.all("DELETE FROM secret_tokens WHERE secret_id = ? AND holder = ?", (secret_id, holder))

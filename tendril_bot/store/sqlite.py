@@ -1,19 +1,17 @@
-"""The SQLite driver: one file in the data folder, and a thread for each connection to it."""
+"""The SQLite driver: one file in the data folder, and three aiosqlite connections to it."""
 
 import asyncio
-import fcntl
-import hashlib
 import json
 import re
 import sqlite3
-import threading
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from functools import lru_cache, partial
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
+from functools import lru_cache
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+import aiosqlite
 
 from tendril_bot.domain import Refusal
 from tendril_bot.store.database import FILE_NAME, Parameters, Row, Statement, migrations
@@ -31,63 +29,23 @@ _OUTAGES = (
 T = TypeVar("T")
 
 
-class SqliteConnection:
-    """Each call is one hop to the connection's thread, however many statements it holds."""
+class SqliteConnection(aiosqlite.Connection):
+    """Each call is one hop to aiosqlite's thread, however many statements it holds."""
 
     def __init__(self, path: Path, synchronous: str) -> None:
-        self._sqlite = _connect(path)
-        self._sqlite.executescript(
-            f"PRAGMA synchronous = {synchronous}; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
-        )
-        # A plain queue, because a turn makes some thirty hops, and an executor's cost three times as much.
-        self._jobs: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] = SimpleQueue()
-        self._is_closed = False
-        threading.Thread(target=self._serve, name="sqlite", daemon=True).start()
+        super().__init__(lambda: _connect(path, synchronous), iter_chunk_size=1)
 
     async def fetch(self, sql: str, parameters: Parameters = ()) -> list[Row]:
-        return await self._call(_execute, self._sqlite, sql, parameters)
+        return await self._in_thread(lambda connection: _execute(connection, sql, parameters))
 
-    async def fetch_all(self, statements: Sequence[Statement], guard: Statement | None) -> list[list[Row]] | None:
-        return await self._call(self._execute_atomically, statements, guard)
+    async def fetch_all(
+        self, statements: Sequence[Statement], guard: Statement | None, keys: Sequence[str]
+    ) -> list[list[Row]] | None:
+        """SQLite has one writer at a time, who so holds every key."""
+        return await self._in_thread(lambda connection: _execute_atomically(connection, statements, guard))
 
-    async def roll_back(self) -> None:
-        # A second cancellation must not leave the write lock held.
-        await asyncio.shield(self._call(self._sqlite.rollback))
-
-    async def close(self) -> None:
-        await self._call(self._sqlite.close)
-        self._jobs.put(None)
-        self._is_closed = True
-
-    async def _call(self, work: Callable[..., T], *arguments: Any) -> T:
-        if self._is_closed:
-            raise sqlite3.ProgrammingError("The database is closed.")
-        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.put((partial(work, *arguments), outcome))
-        return await outcome
-
-    def _serve(self) -> None:
-        while job := self._jobs.get():
-            work, outcome = job
-            try:
-                settle = partial(outcome.set_result, work())
-            except Exception as error:
-                settle = partial(outcome.set_exception, error)
-            # The loop may have closed first, when the bot ends abruptly.
-            with suppress(RuntimeError):
-                outcome.get_loop().call_soon_threadsafe(_unless_cancelled, outcome, settle)
-
-    def _execute_atomically(self, statements: Sequence[Statement], guard: Statement | None) -> list[list[Row]] | None:
-        if self._sqlite.in_transaction:
-            return self._execute_guarded(statements, guard)
-        self._sqlite.execute("BEGIN IMMEDIATE")
-        with self._sqlite:
-            return self._execute_guarded(statements, guard)
-
-    def _execute_guarded(self, statements: Sequence[Statement], guard: Statement | None) -> list[list[Row]] | None:
-        if guard and not _execute(self._sqlite, *guard):
-            return None
-        return [_execute(self._sqlite, *statement) for statement in statements]
+    async def _in_thread(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        return cast(T, await self._execute(work, self._conn))  # type: ignore[no-untyped-call]
 
 
 class SqliteDriver:
@@ -103,25 +61,16 @@ class SqliteDriver:
         self._one_at_a_time = asyncio.Lock()
 
     @asynccontextmanager
-    async def transaction(self, exclusive: bool) -> AsyncIterator[SqliteConnection]:
+    async def transaction(self, keys: Sequence[str]) -> AsyncIterator[SqliteConnection]:
         async with self._one_at_a_time:
             try:
                 await self._transactional.fetch("BEGIN IMMEDIATE")
                 yield self._transactional
                 await self._transactional.fetch("COMMIT")
             except BaseException:
-                await self._transactional.roll_back()
+                # A second cancellation must not leave the write lock held.
+                await asyncio.shield(self._transactional.rollback())
                 raise
-
-    @asynccontextmanager
-    async def lock(self, name: str) -> AsyncIterator[None]:
-        folder = self._path.parent / "cache" / "locks"
-        folder.mkdir(parents=True, exist_ok=True)
-        # Closing the file gives the lock up, and so does the end of the process.
-        with (folder / hashlib.sha256(name.encode()).hexdigest()).open("w") as file:
-            while not _try_to_lock(file.fileno()):
-                await asyncio.sleep(0.05)
-            yield
 
     def is_outage(self, error: Exception) -> bool:
         # The low byte of an extended code is its primary one.
@@ -146,8 +95,8 @@ async def open_sqlite(data_dir: Path) -> AsyncIterator[SqliteDriver]:
     async with AsyncExitStack() as stack:
 
         async def connect(synchronous: str) -> SqliteConnection:
-            connection = await asyncio.to_thread(SqliteConnection, path, synchronous)
-            stack.push_async_callback(connection.close)
+            connection = SqliteConnection(path, synchronous)
+            await stack.enter_async_context(connection)
             return connection
 
         yield SqliteDriver(
@@ -163,13 +112,11 @@ def refuse_newer(connection: sqlite3.Connection, path: Path) -> int:
     return format_number
 
 
-def _unless_cancelled(outcome: asyncio.Future[Any], settle: Callable[[], None]) -> None:
-    if not outcome.cancelled():
-        settle()
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+def _connect(path: Path, synchronous: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
+    connection.executescript(
+        f"PRAGMA synchronous = {synchronous}; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
+    )
     connection.row_factory = sqlite3.Row
     # PostgreSQL has these, and older SQLite releases do not.
     connection.create_function("greatest", 2, max, deterministic=True)
@@ -180,6 +127,18 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 def _execute(connection: sqlite3.Connection, sql: str, parameters: Parameters) -> list[Row]:
     return connection.execute(_in_sqlite(sql), _with_lists_as_json(parameters)).fetchall()
+
+
+def _execute_atomically(
+    connection: sqlite3.Connection, statements: Sequence[Statement], guard: Statement | None
+) -> list[list[Row]] | None:
+    with ExitStack() as stack:
+        if not connection.in_transaction:
+            connection.execute("BEGIN IMMEDIATE")
+            stack.enter_context(connection)
+        if guard and not _execute(connection, *guard):
+            return None
+        return [_execute(connection, *statement) for statement in statements]
 
 
 def _migrate(path: Path) -> None:
@@ -198,14 +157,6 @@ def _migrate(path: Path) -> None:
             connection.execute("PRAGMA journal_mode = WAL")
             for number, script in enumerate(migrations()[applied:], start=applied + 1):
                 connection.executescript(f"BEGIN IMMEDIATE;\n{script}\nPRAGMA user_version = {number};\nCOMMIT;")
-
-
-def _try_to_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _empty_log(path: Path) -> bool:

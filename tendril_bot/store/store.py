@@ -16,6 +16,7 @@ from tendril_bot.store.guards import GuardStore
 from tendril_bot.store.installations import InstallationStore, WelcomeStore
 from tendril_bot.store.mcp import McpStore
 from tendril_bot.store.messages import MessageStore
+from tendril_bot.store.replica import Replica
 from tendril_bot.store.schedules import ScheduleStore
 from tendril_bot.store.search import PhraseStore
 from tendril_bot.store.secrets import SecretStore
@@ -32,19 +33,20 @@ class Store(Database):
 
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver)
+        self.replica = Replica(self)
         self.admin_audit = AdminAudit(self)
         self.approvals = ApprovalStore(self)
         self.audit = Audit(self)
         self.cleanup = Cleanup(self)
         self.consents = ConsentStore(self)
-        self.deliveries = DeliveryStore(self)
+        self.deliveries = DeliveryStore(self, self.replica)
         self.facts = FactStore(self)
         self.files = FileStore(self)
         self.guards = GuardStore(self)
         self.health = HealthLog(self)
         self.installations = InstallationStore(self)
         self.mcp = McpStore(self)
-        self.messages = MessageStore(self)
+        self.messages = MessageStore(self, self.replica)
         self.phrases = PhraseStore(self)
         self.posts = PostStore(self)
         self.schedules = ScheduleStore(self)

@@ -1,5 +1,6 @@
 """The durable queue: a message is stored before it is acknowledged, then run in order within its session."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
@@ -7,9 +8,13 @@ from tendril_bot.agent.mind import Mind
 from tendril_bot.domain import Message, Person, Refusal, Session
 from tendril_bot.domain.sources import FromRetry
 from tendril_bot.services import Services
-from tendril_bot.store.messages import Interruption
-from tendril_bot.work.dispatch import Dispatcher, LocalDispatcher
+from tendril_bot.store.messages import Claimed, Interruption
+from tendril_bot.store.queue import POLL_SECONDS, Slots
 from tendril_bot.work.worker import Reply, Worker
+
+# Schedules take at most this share of the turns, so that a person never waits for a place behind them.
+SCHEDULES_SHARE = 0.25
+FINISH_SECONDS = 10
 
 
 class Inbox:
@@ -20,13 +25,14 @@ class Inbox:
         reply_to: Callable[[Message], Reply],
         operate: Callable[[Message], Awaitable[None]] | None = None,
     ) -> None:
+        self._settings = services.settings
         self._messages = services.store.messages
+        self._queue = self._messages.queue
         self._worker = Worker(services, mind, reply_to, operate)
-        self._dispatcher = _dispatcher(services, self._worker)
 
     async def submit(self, message: Message, sent_at: float | None = None) -> bool:
         """Returns once the message is on disk. False if it is a duplicate."""
-        return await self._dispatcher.add(message, sent_at or time.time())
+        return await self._messages.add(message, sent_at or time.time()) is not None
 
     async def retry(self, workspace: str, message_id: int, person: Person) -> None:
         message = await self._messages.get(workspace, message_id)
@@ -39,49 +45,48 @@ class Inbox:
 
     async def request_stop(self, session: Session, person: Person, message_id: int | None = None) -> None:
         """Stops the session's running turn, in whichever process it runs."""
-        message = _stoppable(await self._messages.running_in(session), person, message_id)
-        await self._interrupt(session.workspace, message.key, "stop")
+        running = await self._messages.running_in(session)
+        if running is None or message_id not in (None, running.id):
+            raise Refusal("That turn has already ended.")
+        if not person.manages(running.user):
+            raise Refusal("Only the person who asked, or an admin, can stop this.")
+        await self._interrupt(session.workspace, running.key, "stop")
 
     async def withdraw(self, workspace: str, key: str) -> None:
         """Ends a message whose question was deleted, unless it has been answered. Nothing is posted."""
         await self._interrupt(workspace, key, "withdraw")
 
-    def is_running(self, session: Session) -> bool:
-        """Says whether this very process is working on the session."""
-        return any(message.session == session for message in self._worker.messages)
-
-    def stop(self, session: Session, person: Person, message_id: int | None = None) -> None:
-        """Like `request_stop`, for a turn in this very process."""
-        running = next((message for message in self._worker.messages if message.session == session), None)
-        self._worker.interrupt(_stoppable(running, person, message_id).id, "stop")
-
     async def recover(self) -> None:
-        await self._dispatcher.recover()
+        """Takes over what an earlier process left, so that it comes before anything new."""
+        await self._queue.poll()
 
     async def dispatch(self) -> None:
         """Starts turns until it is cancelled."""
-        await self._dispatcher.run()
+        settings = self._settings
+        slots = Slots(
+            total=settings.max_turns,
+            for_an_owner=settings.max_turns_per_person,
+            for_background=max(1, int(settings.max_turns * SCHEDULES_SHARE)),
+        )
+        serving = self._queue.serve(lambda row: self._worker.carry_out(Claimed.of(row)), slots)
+        await asyncio.gather(serving, self._pass_on_interruptions())
 
     async def drain(self) -> None:
         """After `dispatch` has ended: lets running turns finish for a while, then interrupts the rest."""
-        await self._worker.drain()
+        await self._queue.settle(self._settings.drain_seconds)
+        self._worker.stop_all()
+        await self._queue.settle(FINISH_SECONDS)
+        # What is left waits for a failing database. The next process reports it.
+        await self._queue.close()
+
+    async def _pass_on_interruptions(self) -> None:
+        """Stop may have been pressed on another replica."""
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            if running := self._worker.message_ids:
+                for message_id, how in (await self._messages.interruptions(running)).items():
+                    self._worker.interrupt(message_id, how)
 
     async def _interrupt(self, workspace: str, key: str, how: Interruption) -> None:
         if message_id := await self._messages.interrupt(workspace, key, how):
             self._worker.interrupt(message_id, how)
-
-
-def _dispatcher(services: Services, worker: Worker) -> Dispatcher:
-    if services.tickets is None:
-        return LocalDispatcher(services, worker)
-    from tendril_bot.work.shared_dispatch import SharedDispatcher
-
-    return SharedDispatcher(services, services.tickets, worker)
-
-
-def _stoppable(running: Message | None, person: Person, message_id: int | None) -> Message:
-    if running is None or message_id not in (None, running.id):
-        raise Refusal("That turn has already ended.")
-    if not person.manages(running.user):
-        raise Refusal("Only the person who asked, or an admin, can stop this.")
-    return running

@@ -1,8 +1,8 @@
 """Carries out one stored message, and sees to it that it gets exactly one outcome."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -13,8 +13,8 @@ from tendril_bot.agent.turn import Turn
 from tendril_bot.domain import Done, Event, Message, Operate, Refusal, Request, faults
 from tendril_bot.domain.text import clip
 from tendril_bot.services import Services
-from tendril_bot.store.database import GivenUp
-from tendril_bot.store.messages import Interruption
+from tendril_bot.store.database import current_lease
+from tendril_bot.store.messages import Claimed, Interruption
 from tendril_bot.work.outcomes import count_firing
 
 log = structlog.get_logger()
@@ -23,7 +23,6 @@ INTERRUPTED = (
     "I was restarted in the middle of this, so it did not finish. A tool that had started may have had effect."
 )
 ANSWER_KEPT_CHARS = 2000
-FINISH_SECONDS = 10
 
 
 class Reply(Protocol):
@@ -47,6 +46,7 @@ class Assignment:
     """A message that this process is working on."""
 
     message: Message
+    task: asyncio.Task[None]
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     interruption: Interruption | None = None
     # Until then it can be cancelled, and stays queued for the next start.
@@ -67,55 +67,52 @@ class Worker:
         self._reply_to = reply_to
         self._operate = operate
         self._assignments: dict[int, Assignment] = {}
-        self._tasks: dict[asyncio.Task[None], Assignment] = {}
 
-    def begin(self, message: Message) -> asyncio.Task[None]:
-        assignment = self._assignments[message.id] = Assignment(message)
-        task = asyncio.create_task(self._carry_out(assignment))
-        self._tasks[task] = assignment
-        task.add_done_callback(self._release)
-        return task
+    async def carry_out(self, claimed: Claimed) -> None:
+        message = claimed.message
+        if isinstance(message.work, Operate):
+            await self._carry_out_operation(message)
+        elif claimed.state == "done":
+            # Its answer was stored just before a crash.
+            await self._store.messages.finish(message, None)
+        elif claimed.state == "running":
+            await self._report_interrupted(message)
+        else:
+            with self._assigned(message) as assignment:
+                async with AsyncExitStack() as stack:
+                    await self._take_turn(assignment, stack)
 
     @property
-    def messages(self) -> list[Message]:
-        return [assignment.message for assignment in self._assignments.values()]
+    def message_ids(self) -> list[int]:
+        return list(self._assignments)
 
     def interrupt(self, message_id: int, how: Interruption) -> None:
         if assignment := self._assignments.get(message_id):
             assignment.interruption = how
             assignment.stop.set()
 
-    async def report_interrupted(self, message: Message) -> None:
+    def stop_all(self) -> None:
+        for assignment in self._assignments.values():
+            assignment.stop.set()
+            if not assignment.has_begun:
+                assignment.task.cancel()
+
+    @contextmanager
+    def _assigned(self, message: Message) -> Iterator[Assignment]:
+        task = asyncio.current_task()
+        lease = current_lease.get()
+        assert task and lease
+        lease.on_lost = lambda: self.interrupt(message.id, "withdraw")
+        self._assignments[message.id] = Assignment(message, task)
+        try:
+            yield self._assignments[message.id]
+        finally:
+            del self._assignments[message.id]
+
+    async def _report_interrupted(self, message: Message) -> None:
         """Answers for a turn whose process died. It is never run again unasked."""
         done = Done("failed", INTERRUPTED, can_retry=True)
         await self._finish(message, self._reply_to(message), done, is_own_outcome=False)
-
-    async def drain(self) -> None:
-        """Lets running turns finish for a while, then interrupts the rest."""
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=self._services.settings.drain_seconds)
-        for task, assignment in self._tasks.items():
-            assignment.stop.set()
-            if not assignment.has_begun:
-                task.cancel()
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=FINISH_SECONDS)
-        # What is left waits for a failing database. The next start reports it.
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    def _release(self, task: asyncio.Task[None]) -> None:
-        del self._assignments[self._tasks.pop(task).message.id]
-        if not task.cancelled() and (error := task.exception()) and not isinstance(error, GivenUp):
-            log.error("an outcome could not be stored; the next start will report it", exc_info=error)
-
-    async def _carry_out(self, assignment: Assignment) -> None:
-        if isinstance(assignment.message.work, Operate):
-            await self._carry_out_operation(assignment.message)
-        else:
-            async with AsyncExitStack() as stack:
-                await self._take_turn(assignment, stack)
 
     async def _carry_out_operation(self, message: Message) -> None:
         """An operation is never marked as begun. Its change finishes it, so after a crash it is simply done again."""
@@ -124,7 +121,7 @@ class Worker:
                 await self._operate(message)
         except Exception:
             log.exception("a command failed", session=message.session.id)
-        await self._store.once_possible(lambda: self._store.messages.finish_operation(message))
+        await self._store.messages.finish_operation(message)
 
     async def _take_turn(self, assignment: Assignment, stack: AsyncExitStack) -> None:
         message = assignment.message
@@ -133,7 +130,7 @@ class Worker:
             await stack.enter_async_context(self._services.files.using(message.session))
             request = await reply.read()
             assignment.has_begun = True
-            if not await self._store.once_possible(lambda: self._store.messages.start(message)):
+            if not await self._store.messages.start(message):
                 await self._abandon(message, reply)
                 return
             done = await Turn(self._mind, self._services, message, request, reply.show).take(assignment.stop)
@@ -151,16 +148,16 @@ class Worker:
 
     async def _abandon(self, message: Message, reply: Reply) -> None:
         await reply.abandon()
-        await self._store.once_possible(lambda: self._store.messages.finish(message, None))
+        await self._store.messages.finish(message, None)
 
     async def _finish(self, message: Message, reply: Reply, done: Done, is_own_outcome: bool = True) -> None:
         """A turn that a restart cut short has no outcome of its own, so it says nothing about its schedule."""
         if message.schedule_id and is_own_outcome:
             done = await self._store.once_possible(lambda: count_firing(self._services, message, done))
-        await self._store.once_possible(lambda: self._services.files.save(message.session))
+        await self._services.files.save(message.session)
         await reply.finish(done)
         answer = clip(done.text, ANSWER_KEPT_CHARS) if done.outcome == "answered" else None
-        await self._store.once_possible(lambda: self._store.messages.finish(message, answer))
+        await self._store.messages.finish(message, answer)
         log.info(
             "turn ended",
             session=message.session.id,

@@ -6,14 +6,9 @@ import pytest
 from tendril_bot.runtime import as_replica
 from tendril_bot.services import open_services
 from tendril_bot.slack.api.workspaces import Workspaces
-from tendril_bot.store.tickets import Queue
 from tests.harness import eventually
 
 pytestmark = pytest.mark.outside
-
-
-async def idle(_lock):
-    pass
 
 
 async def test_a_second_replica_halves_the_optional_calls_of_the_first(world, slack):
@@ -22,14 +17,12 @@ async def test_a_second_replica_halves_the_optional_calls_of_the_first(world, sl
         open_services(world.settings) as first,
         open_services(world.settings) as second,
         as_replica(first),
-        as_replica(second),
     ):
         workspaces = Workspaces(first, http)
         await workspaces.sign_in(slack.workspace.bot_token)
         limiter = (await workspaces.require(slack.workspace)).client.limiter
-        first.tickets.serve(Queue("idle", 1, idle))
         for _ in range(15):
             await limiter.admit("chat.update")
         assert limiter.has_room("chat.update")
-        second.tickets.serve(Queue("idle", 1, idle))
-        await eventually(lambda: not limiter.has_room("chat.update"))
+        async with as_replica(second):
+            await eventually(lambda: not limiter.has_room("chat.update"))

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import random
 import time
 import urllib.request
 from collections import defaultdict, deque
@@ -18,6 +17,7 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 
 from tendril_bot.domain import Json
+from tendril_bot.domain.faults import back_off
 from tendril_bot.store.database import require_lease
 
 POST = "chat.postMessage"
@@ -45,7 +45,6 @@ PACED_SECONDS = 10
 
 log = structlog.get_logger()
 
-MAX_BACKOFF_SECONDS = 30
 # With the back-off, these attempts span about ten minutes.
 OUTAGE_ATTEMPTS = 32
 PAGE_ATTEMPTS = 3
@@ -178,10 +177,6 @@ def web_client(token: str | None, api_url: str, http: aiohttp.ClientSession) -> 
     client = AsyncWebClient(token, base_url=api_url, session=http, retry_handlers=[])
     client.proxy = proxy_for(api_url)
     return client
-
-
-async def back_off(attempt: int) -> None:
-    await asyncio.sleep(min(0.5 * 2 ** min(attempt, 10), MAX_BACKOFF_SECONDS) * random.uniform(0.5, 1))
 
 
 class SlackClient:

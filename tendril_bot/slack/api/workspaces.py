@@ -23,7 +23,7 @@ class Workspace:
     def __init__(self, team: str, identity: Identity, services: Services, http: aiohttp.ClientSession) -> None:
         self.id = team
         self.identity = identity
-        limiter = Limiter(replicas=lambda: services.tickets.live_replicas if services.tickets else 1)
+        limiter = Limiter(replicas=lambda: services.store.replica.live_count)
         self.client = SlackClient(identity.token, services.settings.slack_api_url, http, limiter)
         self.directory = Directory(self.client, services.settings, team, identity.enterprise)
         self.channels = self.directory.channels

@@ -1,69 +1,96 @@
 """Finished work on its way to Slack. It is stored first, so it outlasts an outage or a restart."""
 
 import asyncio
-from collections import deque
+import itertools
+import time
 from collections.abc import Sequence
-from functools import partial
 
 import structlog
 
+from tendril_bot.domain.faults import back_off
 from tendril_bot.services import Services
+from tendril_bot.slack.api.client import SlackDown, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspaces
-from tendril_bot.slack.delivery.attempts import Attempts
-from tendril_bot.store.deliveries import Delivery, Upload
+from tendril_bot.slack.delivery.outgoing import OutgoingFiles
+from tendril_bot.slack.delivery.sender import Sender
+from tendril_bot.slack.delivery.tries import TokenRefused
+from tendril_bot.store.database import Row
+from tendril_bot.store.deliveries import Delivery, Fate, Post, Upload
+from tendril_bot.store.queue import Slots
 
 log = structlog.get_logger()
 
 # Files have their own lane, so that a slow one holds up no answer, and wait this long to land beneath theirs.
 ANSWER_FIRST_SECONDS = 30
+OUTAGE_SECONDS = 24 * 3600
 
 
 class Outbox:
     def __init__(self, services: Services, workspaces: Workspaces) -> None:
-        self._db = services.store
-        self._attempts = Attempts(services, workspaces)
-        self.store = services.store.deliveries
-        # Each entry says whether an earlier process may already have sent it.
-        self._lanes: dict[str, deque[tuple[Delivery, bool]]] = {}
-        self._workers: dict[str, asyncio.Task[None]] = {}
+        self._services = services
+        self._workspaces = workspaces
+        self._deliveries = services.store.deliveries
+        self._queue = self._deliveries.queue
+        self._serving: asyncio.Task[None] | None = None
 
-    async def recover(self) -> None:
-        for delivery in await self.store.pending():
-            self._enqueue(delivery, maybe_sent=True)
+    async def start(self) -> None:
+        await self._deliveries.doubt_pending()
+        await self._queue.poll()
+        self._serving = asyncio.create_task(self._queue.serve(self._take, Slots()))
 
     async def send(self, deliveries: Sequence[Delivery], answers: int | None = None) -> None:
         """Returns once they are stored. `answers` is the message that they finish."""
-        for delivery in await self._db.once_possible(lambda: self.store.add(deliveries, answers)):
-            self._db.after_commit(partial(self._enqueue, delivery, maybe_sent=False))
+        # Another replica may be the one to upload a file.
+        for session in {each.payload.session for each in deliveries if isinstance(each.payload, Upload)}:
+            await self._services.files.save(session)
+        await self._deliveries.add(deliveries, answers)
 
     async def lane_is_clear(self, lane: str, within: float) -> bool:
-        if worker := self._workers.get(lane):
-            await asyncio.wait([worker], timeout=within)
-        return lane not in self._workers
+        return await self._queue.is_clear(lane, within)
 
     async def close(self, within: float) -> None:
-        if self._workers:
-            await asyncio.wait(self._workers.values(), timeout=within)
-        for worker in self._workers.values():
-            worker.cancel()
-        await asyncio.gather(*self._workers.values(), return_exceptions=True)
+        if self._serving:
+            await self._queue.settle(within)
+            self._serving.cancel()
+            await asyncio.wait([self._serving])
+        await self._queue.close()
 
-    def _enqueue(self, delivery: Delivery, maybe_sent: bool) -> None:
-        self._lanes.setdefault(delivery.lane, deque()).append((delivery, maybe_sent))
-        if delivery.lane not in self._workers:
-            self._workers[delivery.lane] = asyncio.create_task(self._empty(delivery.lane))
+    async def _take(self, row: Row) -> None:
+        delivery = Delivery.of(row)
+        upload = delivery.payload
+        if not isinstance(upload, Upload):
+            await self._see_through(delivery)
+            return
+        await self.lane_is_clear(delivery.session, within=ANSWER_FIRST_SECONDS)
+        async with self._services.files.using(upload.session):
+            await self._see_through(delivery)
+            await asyncio.to_thread(OutgoingFiles(self._services.settings, upload.session).discard, upload)
+            await self._services.files.save(upload.session)
 
-    async def _empty(self, lane: str) -> None:
-        queue = self._lanes[lane]
-        while queue:
-            delivery, maybe_sent = queue.popleft()
+    async def _see_through(self, delivery: Delivery) -> None:
+        """Delivers it or gives it up, and takes it out of the outbox."""
+        payload = delivery.payload
+        fate = await self._deliver(delivery)
+        if fate.refusal:
+            log.warning("a delivery is given up", kind=payload.kind, reason=fate.refusal, session=delivery.session)
+        if isinstance(payload, Post) and payload.key:
+            await self._services.store.posts.settle(payload.key, fate)
+        await self._deliveries.delivered(delivery, fate.place)
+
+    async def _deliver(self, delivery: Delivery) -> Fate:
+        """Waits out an outage, until Slack has it or will not take it."""
+        deadline = time.monotonic() + OUTAGE_SECONDS
+        failures = itertools.count()
+        maybe_sent = delivery.attempts > 1
+        while workspace := await self._workspaces.get(delivery.workspace):
             try:
-                await self._deliver(delivery, maybe_sent)
-            except Exception:
-                log.exception("a delivery failed; the next start will try it again", delivery=delivery.id)
-        del self._lanes[lane], self._workers[lane]
-
-    async def _deliver(self, delivery: Delivery, maybe_sent: bool) -> None:
-        if isinstance(delivery.payload, Upload):
-            await self.lane_is_clear(delivery.session, within=ANSWER_FIRST_SECONDS)
-        await self._attempts.see_through(delivery, maybe_sent)
+                sender = Sender(workspace, self._services.settings, delivery.payload, maybe_sent)
+                return Fate(place=await sender.deliver())
+            except SlackRefused as refusal:
+                return Fate(refusal=refusal.code)
+            except (SlackDown, TokenRefused) as failure:
+                if time.monotonic() >= deadline:
+                    return Fate(refusal=str(failure))
+            maybe_sent = True
+            await back_off(next(failures))
+        return Fate(refusal="app_uninstalled")

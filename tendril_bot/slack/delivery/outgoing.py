@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from tendril_bot.domain import Json, Refusal, Session
+from tendril_bot.domain import Refusal, Session
 from tendril_bot.sandbox import Folder
 from tendril_bot.settings import MB, Settings
 from tendril_bot.store.deliveries import Upload
@@ -32,11 +32,11 @@ class OutgoingFiles:
         """Sets these bytes aside, and gives the name that they have there."""
         return self._copies.write(name, data)
 
-    def read(self, upload: Upload | Json) -> bytes:
-        if upload["copy"] is None:
-            return self.original(upload["path"])
-        return self._copies.read(upload["copy"], self._limit)
+    def read(self, upload: Upload) -> bytes:
+        if upload.copy_name is None:
+            return self.original(upload.path)
+        return self._copies.read(upload.copy_name, self._limit)
 
-    def discard(self, upload: Upload | Json) -> None:
-        if upload["copy"] is not None:
-            self._copies.discard([upload["copy"]])
+    def discard(self, upload: Upload) -> None:
+        if upload.copy_name is not None:
+            self._copies.discard([upload.copy_name])

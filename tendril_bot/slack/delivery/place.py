@@ -189,7 +189,6 @@ class Address:
             workspace=self.session.workspace,
             session=self.session.id,
             lane=self.session.id + lane,
-            kind=payload.kind,
             payload=payload.model_copy(update=fields),
             approval_id=approval_id,
         )

@@ -7,8 +7,9 @@ from pathlib import PurePosixPath
 from typing import assert_never
 
 from tendril_bot.domain import Json, Refusal, is_person
+from tendril_bot.domain.faults import back_off
 from tendril_bot.settings import Settings
-from tendril_bot.slack.api.client import BAD_BLOCKS, FILE_TIMEOUT, SlackRefused, back_off
+from tendril_bot.slack.api.client import BAD_BLOCKS, FILE_TIMEOUT, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.approvals.views import settled_card
 from tendril_bot.slack.delivery.outgoing import OutgoingFiles

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import structlog
 
-from tendril_bot.slack.api.client import BAD_TOKEN, SlackClient, SlackDown, SlackRefused, back_off
+from tendril_bot.domain.faults import back_off
+from tendril_bot.slack.api.client import BAD_TOKEN, SlackClient, SlackDown, SlackRefused
 from tendril_bot.store.deliveries import Payload
 
 log = structlog.get_logger()

@@ -10,6 +10,7 @@ import structlog
 from yarl import URL
 
 from tendril_bot.domain import Attachment, Json, Refusal
+from tendril_bot.domain.faults import back_off
 from tendril_bot.sandbox import Folder
 from tendril_bot.settings import MB
 from tendril_bot.slack.api.client import (
@@ -18,7 +19,6 @@ from tendril_bot.slack.api.client import (
     SlackDown,
     SlackFailure,
     SlackRefused,
-    back_off,
     proxy_for,
 )
 

@@ -93,7 +93,7 @@ class SlackReply:
         deliveries += self._session_status(workspace, "suspended" if done.outcome == "waiting" else "active")
         await self._outbox.send(deliveries, answers=self._message.id)
         reader = self._reader or Reader(self._services, workspace, self._message)
-        await self._services.store.once_possible(lambda: reader.note_unread(done.reached_model))
+        await reader.note_unread(done.reached_model)
 
     async def abandon(self) -> None:
         deliveries = []

@@ -5,13 +5,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from tendril_bot.domain import EVERYONE, Caller, Done, Event, Message, Person, Refusal, Request, is_person
+from tendril_bot.domain.faults import back_off
 from tendril_bot.domain.sources import Firing, FromEvent, FromRepair
 from tendril_bot.domain.text import compact, head_and_tail
 from tendril_bot.schedules import firings
 from tendril_bot.schedules.firings import NOT_CHECKED, other_readers
 from tendril_bot.schedules.timing import PAUSE_REASONS
 from tendril_bot.services import Services
-from tendril_bot.slack.api.client import SlackDown, SlackFailure, SlackRefused, back_off
+from tendril_bot.slack.api.client import SlackDown, SlackFailure, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.delivery.place import Address
