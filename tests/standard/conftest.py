@@ -1,11 +1,13 @@
 """Runs the standard tools through the real sandbox, with their real packages."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 
 import jsonschema
 import pytest
 
+from tendril_bot.domain import Refusal
 from tendril_bot.sandbox import Folder, Job, Sandbox
 from tendril_bot.settings import Settings
 from tests.sandbox.harness import serve_site
@@ -31,17 +33,40 @@ async def site():
         yield served
 
 
-@pytest.fixture
-async def run(package_cache, folder, site):
-    data_dir, records = package_cache
+@dataclass
+class StandardTools:
+    """Runs a standard tool, and stands behind its `tools.call`."""
 
-    async def run_tool(name, **args):
+    sandbox: Sandbox
+    folder: Folder
+    records: dict[str, str]
+
+    async def run_code(self, code, args, **options):
+        if code not in self.records:
+            self.records[code] = await self.sandbox.check(code, self.folder.path)
+        return await self.sandbox.run(Job(code, args, self.folder.path, self.records[code], tools=self, **options))
+
+    async def run(self, name, args, is_child=False):
         entry = ENTRIES[name]
         jsonschema.validate(args, entry["parameters"])
         code = (STARTER / entry["tool_path"]).read_text(encoding="utf-8")
-        if name not in records:
-            records[name] = await sandbox.check(code, folder.path)
-        return await sandbox.run(Job(code, args, folder.path, records[name], hosts=entry.get("hosts")))
+        return await self.run_code(code, args, hosts=entry.get("hosts"), is_child=is_child)
 
-    async with Sandbox(Settings(data_dir=data_dir, private_hosts=(site.host,))) as sandbox:
-        yield run_tool
+    async def call(self, name, args):
+        result = await self.run(name, args, is_child=True)
+        if not result.ok:
+            raise Refusal(result.error)
+        return result.output
+
+
+@pytest.fixture
+async def standard(package_cache, folder, site):
+    data_dir, records = package_cache
+    # A busy machine stretches a run's time, but not its CPU or its memory.
+    async with Sandbox(Settings(data_dir=data_dir, private_hosts=(site.host,), tool_timeout=300)) as sandbox:
+        yield StandardTools(sandbox, folder, records)
+
+
+@pytest.fixture
+def run(standard):
+    return lambda name, **args: standard.run(name, args)

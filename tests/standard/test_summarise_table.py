@@ -149,7 +149,51 @@ async def test_a_large_workbook_shows_its_first_and_last_rows(summarise):
     assert summary["last_rows"] == {str(number + 2): [number] for number in range(29_995, 30_000)}
 
 
-async def test_another_encoding_must_be_named(run, folder, summarise):
-    table = "Größe\n1\n".encode("cp1252")
+async def test_excels_western_csv_is_read_and_another_alphabet_must_be_named(run, folder, summarise):
+    assert (await summarise("Größe;Preis\nÉté;1,50 €\n".encode("cp1252")))["first_rows"]["2"] == ["Été", "1,50 €"]
+    table = "Размер\n1\n".encode("cp1251")
     assert "Pass encoding" in (await run("summarise_table", path=folder.write("a.csv", table))).error
-    assert list((await summarise(table, encoding="windows-1252"))["columns"]) == ["Größe"]
+    assert list((await summarise(table, encoding="windows-1251"))["columns"]) == ["Размер"]
+
+
+@pytest.mark.parametrize(
+    ("table", "total"),
+    [
+        ("item,qty,cost / a,1,4 / b,1,9 / c,2,3 / d,1,7 / e,1,2 / f,2,5", 30),
+        ("item,qty,cost / a,1,5 / b,1,5 / c,2,10 / d,1,5 / e,1,5 / f,2,10", 40),
+        ("item,cost / Rent,700 / Food,300 / Salary,1000", 2000),
+        ("day,who,cost / 2026-01-05,Shell,31.5 / 2026-01-06,Total Energies,40 / 2026-01-07,BP,28.5", 100),
+        ("who,rating,cost / a,Good,10 / b,Average,25 / c,Poor,65", 100),
+        ("who,cost / a,812.55 / refund,-812.55 / b,77.13 / c,77.13", 154.26),
+        ("unit,size,cost / 1A,S,10 / 2B,M,25 / 3C,L,65", 100),
+        ('who,cost / a,"$1,200" / b,$300', 1500),
+        ("who,cost / a,9007199254740.91 / b,0.01 / c,11", 9007199254751.92),
+    ],
+)
+async def test_an_ordinary_table_gets_its_sum(summarise, table, total):
+    assert (await summarise(table))["columns"]["cost"]["sum"] == total
+
+
+@pytest.mark.parametrize(
+    ("table", "sums"),
+    [
+        ("qty,n,Currency / 1,10,EUR / 2,7,usd / 4,30,EUR", {"EUR": 40, "USD": 7}),
+        ("qty,x,n / 1,EUR,10 / 2,USD,7 / 4,EUR,30", {"EUR": 40, "USD": 7}),
+        ("qty,n / 1,€10 / 2,7 USD / 4,30.00 EUR", {"EUR": 40, "USD": 7}),
+        ("qty,n,ccy,fee,fee_currency / 1,10,EUR,1,GBP / 2,7,USD,1,GBP / 4,30,EUR,1,CHF", {"EUR": 40, "USD": 7}),
+        ("qty,n / 1,10 kg / 2,7 lbs / 4,30kg", {"kg": 40, "lb": 7}),
+    ],
+)
+async def test_each_currency_or_unit_has_its_own_sum(summarise, table, sums):
+    columns = (await summarise(table))["columns"]
+    assert {unit: figures["sum"] for unit, figures in columns["n"]["by_unit"].items()} == sums
+    assert "sum" not in columns["n"]
+    assert columns["qty"]["sum"] == 7
+
+
+async def test_two_tables_are_not_summed_as_one(summarise):
+    table = "Budget / item,n / a,10 / b,25 /  / Actual / item,n / a,11 / b,29"
+    first = await summarise(table)
+    assert first["columns"]["n"]["sum"] == 35
+    assert "2: rows 6 to 9" in first["notes"]
+    assert (await summarise(table, table=2))["columns"]["n"]["sum"] == 40

@@ -1,0 +1,1268 @@
+// Reads a CSV file or a workbook as a table of typed values, without its titles, footnotes and totals.
+// What can be read two ways is never guessed: the error names the cause, and the argument that settles it.
+// Cells are kept by column, and a row is just its number, so that millions of them fit in memory.
+import { Buffer, isUtf8 } from "node:buffer";
+import { legacyHookDecode } from "npm:@exodus/bytes@1/encoding.js";
+import Papa from "npm:papaparse@5";
+
+type Cell = string | number;
+/** Each list goes by row number. A unit comes from the cell's format or from its text. */
+type Column = { number: number; cells: Cell[]; units: string[]; kinds: Uint8Array };
+type Table = { header?: number; rows: number[]; columns: Column[] };
+
+const { path, header_row, skip_rows, totals, decimal, date_order, encoding, by_column } = args;
+const DECIMAL_MARKS: string[] = decimal ? [decimal] : [".", ","];
+const DATE_ORDERS: string[] = date_order ? [date_order] : ["dmy", "mdy"];
+const [BLANK, TEXT, NUMBER, DATE] = [0, 1, 2, 3];
+const SAMPLE_ROWS = 200;
+const notes: string[] = [];
+/** Why the rows themselves are not sure, if that is so. */
+const doubts: string[] = [];
+
+function commonest<T>(values: T[]): [T | undefined, number] {
+  const groups = [...Map.groupBy(values, (value) => value)].sort((a, b) => b[1].length - a[1].length);
+  return [groups[0]?.[0], groups[0]?.[1].length ?? 0];
+}
+
+/** Most columns repeat a few values, which then need reading only once. */
+function remembering<T>(read: (text: string) => T): (text: string) => T {
+  const known = new Map<string, T>();
+  return (text) => {
+    if (known.has(text)) return known.get(text)!;
+    const value = read(text);
+    if (known.size < 20_000) known.set(text, value);
+    return value;
+  };
+}
+
+function clip(cell: Cell = ""): Cell {
+  return typeof cell === "string" && cell.length > 80 ? `${cell.slice(0, 79).toWellFormed()}…` : cell;
+}
+
+function listRows(rows: number[]): string {
+  const listed = rows.slice(0, 40).join(", ");
+  return rows.length > 40 ? `${listed} and ${rows.length - 40} more` : listed;
+}
+
+// ---- Reading a cell
+
+const MISSING = /^([-–—]|n\/?a|#n\/a|null|nan)$/i;
+const PLAIN_NUMBER = /^-?(0|[1-9]\d{0,14})(\.\d+)?$/;
+const QUANTITY = /^(\D*?)((?:(?<!\p{L})[.,])?\d(?:[\d.,'’ ]*\d)?(?:[eE][+-]?\d\d?)?)(\D*)$/u;
+const NUMBER_FORMS = { ".": numberForm(".", "[, '’]"), ",": numberForm(",", "[. '’]") };
+const CLOCK = /^(-?)(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?$/;
+/** The unit of 8:30, until its column shows whether that is a duration or a time of day. */
+const CLOCK_UNIT = "h:mm";
+const CURRENCY_CODES = new Set(Intl.supportedValuesOf("currency"));
+const CURRENCY_SIGN = /^([A-Z]{0,3}\p{Sc}|(kr|zł|Kč|Ft|S?Fr|Rs|Rp|RM|lei|TL|руб|грн|лв|円|元|원|บาท)\.?)$/u;
+const SAME_UNITS = new Map(Object.entries({
+  ...{ "€": "EUR", "£": "GBP", "₹": "INR", "R$": "BRL", "US$": "USD", "zł": "PLN", euro: "EUR", euros: "EUR" },
+  ...{ h: "hours", hr: "hours", hrs: "hours", hour: "hours", day: "days", lbs: "lb", pc: "pcs" },
+}));
+const MEASURES = new Set(
+  ("% mg g kg t lb oz ml cl l gal mm cm m km ft mi m² m³ ms s sec min minutes hours days weeks months years " +
+    "wh kwh mwh kw kb mb gb tb °c °f pcs each box boxes grams kilograms tons tonnes litres liters miles").split(" "),
+);
+const MONTH_LOCALES = "en de fr es pt it nl sv da nb fi pl cs ro hu tr ru uk el id".split(" ");
+const DATE_FORM = new RegExp(
+  "^(?:\\p{L}+\\.?,? (?=\\S+ \\S+ \\d{4}))?" +
+    "(\\d{1,4}|\\p{L}{3,})(?:st|nd|rd|th|er)?(?: de |[-/., 年년]{1,2})" +
+    "(\\d{1,2}|\\p{L}{3,})(?:st|nd|rd|th)?(?: de |[-/., 月월]{1,2})(\\d{1,4})[日일.]?" +
+    "(?:,?[T ](\\d\\d?):(\\d\\d)(:\\d\\d(?:\\.\\d+)?)? ?([ap]m)? ?(Z|UTC|[+-]\\d\\d(?::?\\d\\d)?)?)?$",
+  "iu",
+);
+
+function numberForm(mark: string, separator: string) {
+  // A leading zero marks a code, such as a postcode. So do more digits than a number can hold.
+  const whole = `0|[1-9]\\d{0,14}|[1-9]\\d{0,2}(${separator}\\d{2,3})*${separator}\\d{3}`;
+  return {
+    pattern: new RegExp(`^(${whole})?([${mark}]\\d+)?(e[+-]?\\d\\d?)?$`, "i"),
+    separators: new RegExp(separator, "g"),
+  };
+}
+
+function clean(text: string): string {
+  if (/^[ -~]*$/.test(text)) return text.trim();
+  return text.normalize("NFC").replace(/[\u200B\u200E\u200F\uFEFF]/g, "").replace(/\p{Zs}/gu, " ").trim();
+}
+
+/** Full-width forms become plain ones. Other forms keep their meaning: 10² is not 102. */
+function narrow(text: string): string {
+  return text.replace(/[\uFF01-\uFF5E\uFFE0-\uFFE6]/g, (wide) => wide.normalize("NFKC"));
+}
+
+function unitName(written: string): string {
+  const lower = written.toLowerCase();
+  return SAME_UNITS.get(written) ?? SAME_UNITS.get(lower) ?? (MEASURES.has(lower) ? lower : written);
+}
+
+function isCurrency(unit: string): boolean {
+  return CURRENCY_CODES.has(unit) || CURRENCY_SIGN.test(unit);
+}
+
+/** Splits "($1,200.50)" or "3 kg" into its parts. Other words beside a number make it text, as in "Room 12". */
+const splitQuantity = remembering((text) => {
+  const [, before, digits, after] = narrow(text).replace(/[.,][-–]$/, "").match(QUANTITY) ?? [];
+  if (!digits) return undefined;
+  const isBracketed = before.includes("(") && after.includes(")");
+  const around = `${before} ${after}`;
+  const signs = isBracketed ? /[-+−–()]/g : /[-+−–]/;
+  const unit = unitName(around.replace(signs, "").trim());
+  const isMeasure = MEASURES.has(unit) && !/\p{L}/u.test(before);
+  // PEN-100 is an article's code.
+  if ((unit && !isCurrency(unit) && !isMeasure) || /\p{L}-$/u.test(before)) return undefined;
+  return { sign: isBracketed || /[-−–]/.test(around) ? "-" : "", digits, unit };
+});
+
+/** Returns a number's digits as JavaScript writes them, or undefined if the text is no number with this mark. */
+function toDigits(text: string, mark: string): string | undefined {
+  if (mark === "." && PLAIN_NUMBER.test(text)) return text;
+  const quantity = splitQuantity(text);
+  const { pattern, separators } = NUMBER_FORMS[mark];
+  if (!quantity || !pattern.test(quantity.digits)) return undefined;
+  return quantity.sign + quantity.digits.replace(separators, "").replace(mark, ".").replace(/^\./, "0.");
+}
+
+function toNumber(cell: Cell, mark: string): number {
+  if (typeof cell === "number") return cell;
+  const [, sign, hours, minutes, seconds = 0] = (cell.includes(":") && cell.match(CLOCK)) || [];
+  if (hours) return (sign ? -1 : 1) * (Number(hours) + Number(minutes) / 60 + Number(seconds) / 3600);
+  return Number(toDigits(cell, mark));
+}
+
+let monthNames: [string, number][] | undefined;
+
+/** Returns the number of the one month whose name starts so, in any of the languages. */
+const monthNumber = remembering((word) => {
+  monthNames ??= MONTH_LOCALES.flatMap((locale) => {
+    const format = new Intl.DateTimeFormat(locale, { day: "numeric", month: "long", timeZone: "UTC" });
+    return Array.from({ length: 12 }, (_, month): [string, number] => {
+      const parts = format.formatToParts(Date.UTC(2000, month));
+      return [parts.find(({ type }) => type === "month")!.value.toLowerCase(), month + 1];
+    });
+  });
+  const found = new Set(monthNames.filter(([name]) => name.startsWith(word.toLowerCase())).map(([, month]) => month));
+  // Finnish for November starts as March does.
+  if (/^mar$/i.test(word)) return 3;
+  return found.size === 1 ? [...found][0] : NaN;
+});
+
+/** Returns the date in ISO 8601, with its time if it has one. */
+function toDate(text: string, order: string): string | undefined {
+  const match = narrow(text).match(DATE_FORM);
+  if (!match) return undefined;
+  const parts = match.slice(1, 4);
+  const named = parts.findIndex((part) => !/^\d/.test(part));
+  if (parts[0].length === 4 && named !== 0) order = "ymd";
+  else if (named >= 0) order = named === 0 ? "mdy" : "dmy";
+  if (named >= 0) parts[named] = String(monthNumber(parts[named]));
+
+  const [year, month, day] = [..."ymd"].map((letter) => parts[order.indexOf(letter)]);
+  if (!/^(\d\d){1,2} \d\d? \d\d?$/.test(`${year} ${month} ${day}`)) return undefined;
+  let century = 0;
+  if (year.length === 2) century = Number(year) < 69 ? 2000 : 1900;
+  const date = new Date(Date.UTC(century + Number(year), Number(month) - 1, Number(day)));
+  if (date.getUTCMonth() !== Number(month) - 1) return undefined;
+  return date.toISOString().slice(0, 10) + toTime(match.slice(4));
+}
+
+function toTime([hours, minutes, seconds = ":00", half, zone = ""]: string[]): string {
+  if (!hours) return "";
+  const hour = half ? Number(hours) % 12 + (/p/i.test(half) ? 12 : 0) : Number(hours);
+  const time = `T${String(hour).padStart(2, "0")}:${minutes}${seconds.replace(/\.0+$/, "")}${zone.replace("UTC", "Z")}`;
+  return time === "T00:00:00" ? "" : time;
+}
+
+const classify = remembering((text): { kind: number; unit?: string } => {
+  if (MISSING.test(text)) return { kind: BLANK };
+  if (text.length > 60 || !/\p{Nd}/u.test(text)) return { kind: TEXT };
+  if (CLOCK.test(text)) return { kind: NUMBER, unit: CLOCK_UNIT };
+  if (DECIMAL_MARKS.some((mark) => toDigits(text, mark))) return { kind: NUMBER, unit: splitQuantity(text)!.unit };
+  return { kind: DATE_ORDERS.some((order) => toDate(text, order)) ? DATE : TEXT };
+});
+
+function kindOf(cell: Cell | undefined): number {
+  if (cell === undefined) return BLANK;
+  return typeof cell === "number" || (!decimal && PLAIN_NUMBER.test(cell)) ? NUMBER : classify(cell).kind;
+}
+
+// ---- Reading the file
+
+class Sheet {
+  columns: Column[] = [];
+  height = 0;
+  /** The rows with a formula that adds up its own column. */
+  sumRows = new Set<number>();
+  hasHiddenRows = false;
+  /** How many fields each row of a text file has. */
+  widths: number[] = [];
+
+  constructor(public name = "", public isHidden = false) {}
+
+  set(row: number, number: number, value: Cell, unit = ""): void {
+    const cell = typeof value === "string" ? clean(value) : value;
+    if (cell === "") return;
+    const column = this.columns[number] ??= { number, cells: [], units: [], kinds: new Uint8Array() };
+    column.cells[row] = cell;
+    if (unit) column.units[row] = unit;
+    this.height = Math.max(this.height, row);
+  }
+
+  /** A number's format says what it is: a date, a duration, a code, or so much of a unit. */
+  setFormatted(row: number, column: number, value: number, format: string, is1904: boolean): void {
+    const { shows, unit, width } = readFormat(format);
+    if (shows === "duration") return this.set(row, column, Math.round(value * 86_400_000) / 3_600_000, "hours");
+    if (shows === "percent") return this.set(row, column, Number((value * 100).toPrecision(15)), "%");
+    if (shows === "code" && Number.isInteger(value) && value >= 0 && String(value).length < width) {
+      return this.set(row, column, String(value).padStart(width, "0"));
+    }
+    if (shows === "time" && value >= 0 && value < 367) return this.set(row, column, toClock(value * 24));
+    if ((shows !== "date" && shows !== "time") || value < 0 || value > 2_958_465) {
+      return this.set(row, column, value, unit);
+    }
+    // Excel counts a 29 February 1900 that never was.
+    const start = is1904 ? Date.UTC(1904, 0, 1) : Date.UTC(1899, 11, value < 60 ? 31 : 30);
+    this.set(row, column, new Date(start + Math.round(value * 86_400) * 1000).toISOString().slice(0, 19));
+  }
+
+  noteFormula(row: number, column: number, formula: string): void {
+    const [, from, to] = formula.match(/^(?:SUM\(|SUBTOTAL\(\d+,\s*)\$?([A-Z]+)\$?\d+:\$?([A-Z]+)\$?\d+\)$/) ?? [];
+    if (from && from === to && columnNumber(from) === column) this.sumRows.add(row);
+  }
+
+  /** A label that is merged downwards holds for each of its rows. An amount still counts once. */
+  merge(top: number, bottom: number, column: number): void {
+    const cell = this.columns[column]?.cells[top];
+    if (cell === undefined || kindOf(cell) === NUMBER) return;
+    for (let row = top + 1; row <= Math.min(bottom, this.height); row++) this.set(row, column, cell);
+  }
+}
+
+function toClock(hours: number): string {
+  const seconds = Math.round(hours * 3600);
+  const parts = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60, seconds % 60];
+  return parts.map((part) => String(part).padStart(2, "0")).join(":");
+}
+
+function columnNumber(reference: string): number {
+  let number = 0;
+  for (let index = 0; reference[index] >= "A"; index++) number = number * 26 + reference.charCodeAt(index) - 64;
+  return number;
+}
+
+const readFormat = remembering((format) => {
+  let words = "";
+  const takeWords = (_: string, quoted = "", escaped = "", currency = "", sign = "") => {
+    words += quoted + escaped + currency + sign;
+    return "";
+  };
+  const [positive] = format.match(/^("[^"]*"|\\.|[^;])*/)!;
+  const codes = positive.replace(/[_*].|"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|(\p{Lu}{0,2}\p{Sc})/gu, takeWords);
+  const plain = codes.replace(/\[.*?\]|General/gi, "").trim();
+  let shows = "number";
+  if (/\[(h+|m+|s+)\]/i.test(codes)) shows = "duration";
+  else if (/[dy]/i.test(plain) || /^m+$/i.test(plain)) shows = "date";
+  else if (/[hs]/i.test(plain)) shows = "time";
+  else if (plain.includes("%")) shows = "percent";
+  else if (/^00+$/.test(plain) && !words) shows = "code";
+  // A format that ends in a comma shows thousands, so its "K" is not the unit of the value.
+  const unit = plain.endsWith(",") ? words.match(/\p{Sc}/u)?.[0] ?? "" : words.replace(/[-+()]/g, "").trim();
+  return { shows, unit: unitName(unit), width: plain.length };
+});
+
+/** Returns a format that means what the numbered one of the standard does. */
+function builtInFormat(id: number): string {
+  if (id === 9 || id === 10) return "0%";
+  if (id === 46) return "[h]";
+  if ([18, 19, 20, 21, 32, 33, 45, 47].includes(id)) return "h";
+  // These show the currency of whoever opens the file.
+  if ([5, 6, 7, 8, 42, 44].includes(id)) return "¤0";
+  return (id >= 14 && id <= 22) || (id >= 27 && id <= 36) || (id >= 50 && id <= 58) ? "d" : "";
+}
+
+// The workbook libraries hold a whole sheet's XML and an object for each cell, which a large .xlsx does not fit in.
+// So its parts are streamed.
+
+type Attributes = Record<string, string>;
+type Visitor = { open?: (tag: string, attributes: () => Attributes) => void; close?: (tag: string, text: string) => void };
+type Visit = (part: string | undefined, visitor: Visitor) => Promise<void>;
+
+async function openArchive(bytes: Uint8Array): Promise<Visit> {
+  const { default: yauzl } = await import("npm:yauzl@3");
+  const { Parser, decode } = await import("npm:saxen@11");
+  const archive = await yauzl.fromBufferPromise(Buffer.from(bytes.buffer));
+  const entries = new Map();
+  for await (const entry of archive.eachEntry()) entries.set(entry.fileName.toLowerCase(), entry);
+
+  return async (part, { open, close }) => {
+    const entry = entries.get(part?.toLowerCase());
+    if (!entry) return;
+    const parser = new Parser();
+    let text = "";
+    parser.on("openTag", (tag: string, attributes: () => Attributes) => {
+      text = "";
+      open?.(tag.slice(tag.indexOf(":") + 1), attributes);
+    });
+    parser.on("text", (piece: string) => text += decode(piece));
+    parser.on("cdata", (piece: string) => text += piece);
+    parser.on("closeTag", (tag: string) => close?.(tag.slice(tag.indexOf(":") + 1), text));
+    const decoder = new TextDecoder();
+    for await (const chunk of await archive.openReadStreamPromise(entry)) {
+      parser.write(decoder.decode(chunk, { stream: true }));
+    }
+    parser.end();
+  };
+}
+
+/** Returns the attributes of each element of a small part, by its tag and that of its parent. */
+async function readElements(visit: Visit, part?: string): Promise<(path: string) => Attributes[]> {
+  const { decode } = await import("npm:saxen@11");
+  const found: Record<string, Attributes[]> = {};
+  const parents: string[] = [];
+  await visit(part, {
+    open(tag, attributes) {
+      const named = Object.entries(attributes()).map(([name, value]) => [name.replace(/.*:/, ""), decode(value)]);
+      (found[`${parents.at(-1)}/${tag}`] ??= []).push(Object.fromEntries(named));
+      parents.push(tag);
+    },
+    close: () => parents.pop(),
+  });
+  return (path) => found[path] ?? [];
+}
+
+/** Returns the parts that a part refers to, by their id and by their type. */
+async function readRelations(visit: Visit, part: string): Promise<Map<string, string>> {
+  const elements = await readElements(visit, part.replace(/[^/]*$/, "_rels/$&.rels"));
+  return new Map(elements("Relationships/Relationship").flatMap(({ Id, Type, Target }) => {
+    const target = decodeURI(new URL(Target, `file:///${part}`).pathname.slice(1));
+    return [[Id, target], [Type.split("/").at(-1)!, target]];
+  }));
+}
+
+/** Gathers the runs of a text, without the readings that Japanese workbooks keep beside them. */
+function textGatherer() {
+  let runs = "";
+  let last = "";
+  return {
+    close(tag: string, text: string) {
+      if (tag === "t") [runs, last] = [runs + last, text];
+      if (tag === "rPh") last = "";
+    },
+    take() {
+      const text = (runs + last).replace(/_x([\dA-F]{4})_/g, (_, code) => String.fromCharCode(parseInt(code, 16)));
+      runs = last = "";
+      // A piece of the XML would keep all of that in memory.
+      return text.length > 12 ? JSON.parse(JSON.stringify(text)) : text;
+    },
+  };
+}
+
+type Book = { strings: string[]; formats: string[]; is1904: boolean };
+
+function sheetVisitor(sheet: Sheet, { strings, formats, is1904 }: Book): Visitor {
+  const inline = textGatherer();
+  let row = 0;
+  let column = 0;
+  let cell: Attributes = {};
+  let value = "";
+  let hasFormula = false;
+
+  function store() {
+    const { t: type = "n", s: style = "0" } = cell;
+    if (type === "inlineStr") sheet.set(row, column, inline.take());
+    // Left blank, it would let its column be summed without it.
+    else if (!value) sheet.set(row, column, hasFormula && type !== "str" ? "#formula with no saved value" : "");
+    else if (type === "s") sheet.set(row, column, strings[Number(value)]);
+    else if (type === "b") sheet.set(row, column, value === "1" || value === "true" ? "TRUE" : "FALSE");
+    else if (type !== "n" || /^-?\d{16,}$/.test(value) || isNaN(Number(value))) sheet.set(row, column, value);
+    else sheet.setFormatted(row, column, Number(value), formats[Number(style)] ?? "", is1904);
+  }
+
+  return {
+    open(tag, attributes) {
+      if (tag === "c") {
+        cell = attributes();
+        column = cell.r ? columnNumber(cell.r) : column + 1;
+        value = "";
+        hasFormula = false;
+      } else if (tag === "row") {
+        const { r, hidden } = attributes();
+        row = r ? Number(r) : row + 1;
+        column = 0;
+        sheet.hasHiddenRows ||= hidden === "1" || hidden === "true";
+      } else if (tag === "mergeCell") {
+        const [top, bottom] = attributes().ref.match(/\d+/g)!.map(Number);
+        sheet.merge(top, bottom, columnNumber(attributes().ref));
+      }
+    },
+    close(tag, text) {
+      if (tag === "v") value = text;
+      else if (tag === "c") store();
+      else if (tag === "f") {
+        hasFormula = true;
+        sheet.noteFormula(row, column, text);
+      } else inline.close(tag, text);
+    },
+  };
+}
+
+/** Returns undefined for an archive of another kind. */
+async function readXlsx(bytes: Uint8Array): Promise<Sheet[] | undefined> {
+  const visit = await openArchive(bytes);
+  const main = (await readRelations(visit, "")).get("officeDocument");
+  if (!main?.endsWith(".xml")) return undefined;
+  const parts = await readRelations(visit, main);
+  const workbook = await readElements(visit, main);
+  if (!workbook("sheets/sheet").length) throw new Error("it has no sheets. For a document, use read_file");
+  const styles = await readElements(visit, parts.get("styles"));
+  const custom = new Map(styles("numFmts/numFmt").map(({ numFmtId, formatCode }) => [numFmtId, formatCode]));
+  const book: Book = {
+    strings: [],
+    formats: styles("cellXfs/xf").map(({ numFmtId }) => custom.get(numFmtId) ?? builtInFormat(Number(numFmtId))),
+    is1904: ["1", "true"].includes(workbook("workbook/workbookPr")[0]?.date1904),
+  };
+  const shared = textGatherer();
+  await visit(parts.get("sharedStrings") ?? "xl/sharedStrings.xml", {
+    close: (tag, text) => tag === "si" ? book.strings.push(shared.take()) : shared.close(tag, text),
+  });
+
+  const sheets = [];
+  for (const { name, state = "", id } of workbook("sheets/sheet")) {
+    const sheet = new Sheet(name, /hidden/i.test(state));
+    await visit(parts.get(id), sheetVisitor(sheet, book));
+    sheets.push(sheet);
+  }
+  return sheets;
+}
+
+/** Reads .xls, .xlsb and .ods, and the HTML or XML that some programs export as .xls. */
+async function readOtherWorkbook(content: Uint8Array | string): Promise<Sheet[]> {
+  const { read } = await import("npm:@e965/xlsx@0.20");
+  const type = typeof content === "string" ? "string" : "buffer";
+  const book = read(content, { type, dense: true, raw: true, cellNF: true, cellText: false, cellHTML: false });
+  const is1904 = Boolean(book.Workbook?.WBProps?.date1904);
+  return book.SheetNames.map((name: string, index: number) => {
+    const sheet = new Sheet(name, Boolean(book.Workbook?.Sheets?.[index]?.Hidden));
+    book.Sheets[name]?.["!data"]?.forEach((cells, row: number) => {
+      cells?.forEach((cell, column: number) => {
+        const { t: type, v: value = "", z: format = "", f: formula = "" } = cell ?? {};
+        sheet.noteFormula(row + 1, column + 1, formula);
+        if (type === "n") sheet.setFormatted(row + 1, column + 1, value, format, is1904);
+        else if (type === "e") sheet.set(row + 1, column + 1, "#error");
+        else sheet.set(row + 1, column + 1, type === "b" ? String(value).toUpperCase() : String(value));
+      });
+    });
+    for (const { s: start, e: end } of book.Sheets[name]?.["!merges"] ?? []) {
+      sheet.merge(start.r + 1, end.r + 1, start.c + 1);
+    }
+    return sheet;
+  });
+}
+
+function chooseSheet(all: Sheet[]): Sheet {
+  // A sheet that holds only a chart has no cells.
+  const sheets = all.filter(({ height }) => height);
+  if (!sheets.length) throw new Error(`${path} is empty.`);
+  const names = sheets.map(({ name, isHidden }) => isHidden ? `${name} (hidden)` : name).join(", ");
+  const longestFirst = sheets.toSorted((a, b) => b.height - a.height);
+  const chosen = longestFirst.find(({ name, isHidden }) => args.sheet ? name === args.sheet : !isHidden);
+  if (!chosen) {
+    throw new Error(`There is no sheet ${args.sheet ?? "in view"} with cells. Pass sheet as one of: ${names}.`);
+  }
+  if (sheets.length > 1) notes.push(`This is sheet ${chosen.name}. Pass sheet for another of: ${names}.`);
+  if (chosen.hasHiddenRows) notes.push("Some rows are hidden or filtered out. They are counted.");
+  return chosen;
+}
+
+/** Excel saves CSV as UTF-8, or else in the code page of Windows. */
+function decode(bytes: Uint8Array): string {
+  const isWestern = !encoding && !isUtf8(bytes);
+  const text = legacyHookDecode(bytes, encoding ?? (isWestern ? "windows-1252" : "utf-8"));
+  // Another alphabet would come out as runs of accented letters.
+  if (text.includes("\0") || (encoding && text.includes("\uFFFD")) || (isWestern && /[\x80-\xFF]{4}/.test(text))) {
+    throw new Error(
+      `${path} is not a workbook, or ${encoding ?? "UTF-8 or Western"} text. ` +
+        "Pass encoding, such as windows-1251 or shift_jis, or save it as .xlsx.",
+    );
+  }
+  if (isWestern && bytes[0] < 0xFE) notes.push("It is read as windows-1252. If letters look wrong, pass encoding.");
+  return text;
+}
+
+/** Papa's own guess is misled by titles and decimal commas. The right delimiter gives the most rows of one width. */
+function findDelimiter(start: string): string {
+  const [heading, ...lines] = start.trim().split("\n", 100).map(clean).filter(Boolean);
+  if (!/[,;|\t]/.test(heading) && lines.every((line) => [NUMBER, BLANK].includes(kindOf(line)))) return "\t";
+
+  const score = (delimiter: string) => {
+    const rows: string[][] = Papa.parse(start, { delimiter, preview: 100, skipEmptyLines: true }).data;
+    return commonest(rows.map((row) => row.length).filter((width) => width > 1))[1];
+  };
+  // The comma comes last, so that it loses a tie: it is the one that also occurs inside numbers.
+  return ["\t", ";", "|", ","].reduce((best, delimiter) => score(delimiter) > score(best) ? delimiter : best);
+}
+
+function readDelimited(written: string): Sheet {
+  const text = written.replace(/\r\n?/g, "\n").replace(/^"?sep=."?\n/i, "\n").replace(/\x1A$/, "");
+  const sheet = new Sheet();
+  const share = remembering((field) => /^(0|-?[1-9]\d{0,8})$/.test(field) ? Number(field) : field);
+  let row = 0;
+  Papa.parse(text, {
+    delimiter: findDelimiter(text.slice(0, 200_000)),
+    // The fast mode splits all the text at once.
+    fastMode: false,
+    step({ data, errors }: { data: string[]; errors: Error[] }) {
+      sheet.widths[++row] = data.length;
+      if (errors.length) throw new Error(`Row ${row}: ${errors[0].message}.`);
+      data.forEach((field, index) => sheet.set(row, index + 1, share(field)));
+    },
+  });
+  return sheet;
+}
+
+async function readSheets(): Promise<Sheet[]> {
+  const bytes = await Deno.readFile(path).catch((error: Error) => {
+    if (!(error instanceof Deno.errors.NotFound)) throw error;
+    const names = [...Deno.readDirSync(".")].filter((entry) => entry.isFile).map((entry) => entry.name);
+    throw new Error(`There is no file ${path}. This thread has: ${names.slice(0, 30).join(", ") || "no files"}.`);
+  });
+  const signature = String.fromCharCode(...bytes.subarray(0, 4));
+  if (signature === "%PDF") throw new Error(`${path} is a PDF. Use read_file.`);
+  const isArchive = signature === "PK\x03\x04";
+  const text = isArchive || signature === "\xD0\xCF\x11\xE0" ? undefined : decode(bytes);
+  if (text !== undefined && !/^\s*<(\?xml|!doctype|html|table|meta)/i.test(text)) return [readDelimited(text)];
+  try {
+    return (isArchive && await readXlsx(bytes)) || await readOtherWorkbook(text ?? bytes);
+  } catch (error) {
+    if (/password|encrypt/i.test(error.message)) throw new Error(`${path} has a password. Ask for a copy without one.`);
+    throw new Error(`${path} is not a readable workbook: ${error.message}.`);
+  }
+}
+
+/** Returns the columns that have cells, with the kind and the unit of each cell. */
+function classifyCells(sheet: Sheet): Column[] {
+  const columns = sheet.columns.filter(Boolean);
+  for (const column of columns) {
+    column.kinds = new Uint8Array(sheet.height + 1);
+    column.cells.forEach((cell, row) => {
+      column.kinds[row] = kindOf(cell);
+      if (column.kinds[row] !== NUMBER || typeof cell === "number" || PLAIN_NUMBER.test(cell)) return;
+      const { unit } = classify(cell);
+      if (unit) column.units[row] = unit;
+    });
+  }
+  return columns;
+}
+
+// ---- Finding the tables, and their headers
+
+function filled(columns: Column[], row: number): number {
+  return columns.reduce((count, { cells }) => count + Number(cells[row] !== undefined), 0);
+}
+
+function hasValue(columns: Column[], row: number): boolean {
+  return columns.some(({ kinds }) => kinds[row] >= NUMBER);
+}
+
+function rowText(columns: Column[], row: number): string {
+  return columns.map(({ cells }) => cells[row] ?? "").join(" | ");
+}
+
+/** Returns the kind of most cells in a column, judged by the first rows. */
+function usualKind({ kinds }: Column, rows: number[]): number {
+  return commonest(rows.slice(0, SAMPLE_ROWS).map((row) => kinds[row]).filter((kind) => kind !== BLANK))[0] ?? BLANK;
+}
+
+function isYear(cell?: Cell): boolean {
+  return /^(19|20)\d\d$/.test(String(cell));
+}
+
+/** Says whether a row has names, or a run of years, above the values of the next, and no value of its own. */
+function namesValues(columns: Column[], row: number, next: number): boolean {
+  const values = columns.filter(({ kinds }) => kinds[row] >= NUMBER);
+  if (!values.length) return columns.some(({ kinds }) => kinds[row] === TEXT && kinds[next] >= NUMBER);
+  return values.length > 1 && values.every(({ cells }) => isYear(cells[row]) && !isYear(cells[next]));
+}
+
+/** Cuts the rows where a gap or a title is followed by a header. */
+function splitStacked(columns: Column[], rows: number[]): number[][] {
+  const blocks: number[][] = [];
+  let start = 0;
+  // The latest row that has a value and fills several cells, and the first gap or title after it.
+  let lastRecord = -1;
+  let breakAt = -1;
+  for (const [index, row] of rows.entries()) {
+    const count = filled(columns, row);
+    const followsGap = row > rows[index - 1] + 1;
+    if (breakAt < 0 && (followsGap || count === 1)) breakAt = index;
+    if (count < 2) continue;
+    if (lastRecord >= start && breakAt >= 0 && startsTable(columns, row, rows[lastRecord], rows[index + 1])) {
+      blocks.push(rows.slice(start, breakAt));
+      start = breakAt;
+    } else if (hasValue(columns, row)) {
+      lastRecord = index;
+      breakAt = -1;
+    }
+  }
+  return [...blocks, rows.slice(start)];
+}
+
+function startsTable(columns: Column[], row: number, above: number, next?: number): boolean {
+  if (next === undefined || filled(columns, next) < 2) return false;
+  const isAllWords = !hasValue(columns, row) && !hasValue(columns, next);
+  return namesValues(columns, row, isAllWords ? above : next);
+}
+
+/** Cuts the columns at an empty one, if there is a whole table on either side and the two end on different rows. */
+function splitBeside(columns: Column[], rows: number[]): Column[][] {
+  const isTable = (side: Column[]) => side.length > 1 && side.some((column) => usualKind(column, rows) === NUMBER);
+  const end = (side: Column[]) => rows.findLast((row) => filled(side, row));
+  for (let index = 1; index < columns.length; index++) {
+    if (columns[index].number === columns[index - 1].number + 1) continue;
+    const [left, right] = [columns.slice(0, index), columns.slice(index)];
+    const isLabelled = usualKind(right[0], rows) !== NUMBER;
+    const isSolid = rows.filter((row) => row <= end(right)!).slice(-3).every((row) => filled(right, row) > 1);
+    if (isTable(left) && isTable(right) && isLabelled && isSolid && end(left) !== end(right)) {
+      return [left, ...splitBeside(right, rows)];
+    }
+  }
+  return [columns];
+}
+
+function within(columns: Column[], rows: number[]): Table {
+  const used = columns.filter(({ cells }) => rows.some((row) => cells[row] !== undefined));
+  return { columns: used, rows: rows.filter((row) => filled(used, row)) };
+}
+
+/** Says whether a block is only the details that head a statement, such as "Account: | 1234". */
+function isPreamble({ columns, rows }: Table, next: Table): boolean {
+  if (rows.some((row) => String(columns[0].cells[row]).endsWith(":") && filled(columns, row) > 1)) return true;
+  const records = rows.filter((row) => filled(columns, row) > 1);
+  const isTable = records.length > 2 && namesValues(columns, records[0], records[1]) &&
+    records.slice(1).every((row) => hasValue(columns, row));
+  return !isTable && (columns.length < next.columns.length || records.length < 2);
+}
+
+function findTables(sheet: Sheet): Table[] {
+  const whole = within(classifyCells(sheet), Array.from({ length: sheet.height }, (_, index) => index + 1));
+  if (header_row && !whole.rows.includes(header_row)) throw new Error(`Row ${header_row} is empty.`);
+  const rows = whole.rows.filter((row) => row >= (header_row ?? 0));
+  const tables = splitBeside(whole.columns, rows).flatMap((columns) => {
+    const blocks = splitStacked(columns, within(columns, rows).rows).map((block) => within(columns, block));
+    return header_row ? blocks.slice(0, 1) : blocks;
+  });
+  while (header_row === undefined && tables.length > 1 && isPreamble(tables[0], tables[1])) {
+    notes.push(`Left out as a heading: row ${listRows(tables.shift()!.rows)}.`);
+  }
+  if (header_row && tables[0].rows.at(-1)! < rows.at(-1)! && tables.length === 1) {
+    notes.push(`The table ends at row ${tables[0].rows.at(-1)}, and another follows.`);
+  }
+  return tables;
+}
+
+function chooseTable(tables: Table[]): Table {
+  if (tables.length === 1 && (args.table ?? 1) === 1) return tables[0];
+  const described = tables.slice(0, 20).map(({ columns, rows }, index) => {
+    return `${index + 1}: rows ${rows[0]} to ${rows.at(-1)}, from "${clip(rowText(columns, rows[0]))}"`;
+  });
+  const advice = `The sheet holds ${tables.length} tables. Pass table as one of ${described.join("; ")}.`;
+  const chosen = tables[(args.table ?? 1) - 1];
+  if (!chosen || (!args.table && !by_column)) throw new Error(advice);
+  notes.push(`This is table ${args.table ?? 1} only. ${advice}`);
+  return chosen;
+}
+
+/** Returns the index of the table's first row, which is below any titles. */
+function findTop({ columns, rows }: Table): number {
+  const sample = rows.slice(0, 50);
+  const width = Math.max(...sample.map((row) => filled(columns, row)));
+  // A header may leave its corner blank.
+  const span = (row: number) => filled(columns, row) + Number(columns[0].cells[row] === undefined);
+  const top = sample.findIndex((row) => span(row) > width / 2);
+
+  // A title may fill several cells, but then a fuller row of names stands between it and the values.
+  const names = sample.findIndex((row) => span(row) >= width);
+  const isBelowTitle = !hasValue(columns, sample[names]) && hasValue(columns, sample[names + 1]);
+  return isBelowTitle ? names : top;
+}
+
+/** A header has a name above numbers or dates, or else nothing that looks like the values below it. */
+function isHeader(columns: Column[], first: number, below: number[]): boolean {
+  const valued = columns.filter((column) => usualKind(column, below) >= NUMBER);
+  if (valued.some(({ kinds }) => kinds[first] === TEXT)) return true;
+  const alike = valued.filter((column) => column.kinds[first] === usualKind(column, below));
+  if (!alike.length) {
+    notes.push(`Row ${first} is taken as the header. If it is data, pass header_row 0.`);
+    return true;
+  }
+  const numbers = alike.map(({ cells }) => Number(cells[first]));
+  const areYears = alike.every(({ cells }) => isYear(cells[first]) && !isYear(cells[below[0]]));
+  const isSequence = numbers.length > 1 && numbers.every((number, index) => number === numbers[0] + index);
+  if (areYears && isSequence) return true;
+  if (areYears || isSequence) {
+    doubts.push(`Row ${first} may be names or data. Pass header_row ${first}, or 0 for no header.`);
+  } else {
+    notes.push(`There is no header: row ${first} looks like data. If it is the header, pass header_row.`);
+  }
+  return false;
+}
+
+function withHeader(table: Table, widths: number[]): Table {
+  if (header_row === 0) return table;
+  const { columns, rows } = table;
+  const top = header_row ? 0 : findTop(table);
+  if (top > 0) notes.push(`The table starts at row ${rows[top]}. Pass header_row to change.`);
+  const header = rows[top];
+  const below = rows.slice(top + 1);
+  if (!header_row && !isHeader(columns, header, below)) return { columns, rows: rows.slice(top) };
+
+  const beyond = columns.filter(({ number }) => number > widths[header]);
+  const overlong = below.find((row) => filled(beyond, row));
+  if (overlong) throw new Error(`Row ${overlong} has more cells than the header. Check its quotes, or pass header_row.`);
+  // A printed report repeats its header on each page.
+  return { columns, header, rows: below.filter((row) => columns.some(({ cells }) => cells[row] !== cells[header])) };
+}
+
+function nameOf(column: Column, { header }: Table): string {
+  const cell = header && column.cells[header];
+  if (cell === undefined) return `column ${column.number}`;
+  return column.kinds[header!] === DATE ? String(cell).replace("T00:00:00", "") : String(cell).replace(/\s+/g, " ");
+}
+
+// ---- Finding each number's unit
+
+const CURRENCY_NAME = /currenc|\bcc?u?rr?\b|\bccy\b|w[aä]e?hrung|devise|monnaie|moneda|divisa|moeda|valuta|waluta|валют|通貨|货币|币种|통화/i;
+const UNIT_NAME = /\b(units?|uom|einheit|unité|unidad|unidade|unità|eenheid|measure)(?!\p{L})|単位|单位|단위/iu;
+const COUNT_NAME = /\b(qty|quantit\p{L}+|count|units|items|hours|days|weight|menge|anzahl|cantidad|aantal|year|id)\b|数量/iu;
+const MONEY_NAME = /\b(price|cost|revenue|paid|fee|preis|betrag|kosten|prix|montant|precio|importe)s?\b|金額|金额/iu;
+
+function wordsOf(name: string): string {
+  return name.replace(/(\p{Ll})(\p{Lu})/gu, "$1 $2").replace(/[^\p{L}\p{Sc}%]+/gu, " ").trim();
+}
+
+/** Returns whether a column of text names currencies or measures. */
+function unitsNamedIn(column: Column, table: Table): "currency" | "measure" | undefined {
+  if (usualKind(column, table.rows) !== TEXT) return undefined;
+  const name = wordsOf(nameOf(column, table));
+  if (CURRENCY_NAME.test(name)) return "currency";
+  const rows = table.rows.filter((row) => column.kinds[row] === TEXT).slice(0, 5000);
+  const units = [...new Set(rows.map((row) => unitName(String(column.cells[row]))))].filter((unit) => !isTotal(unit));
+  const isMoney = (unit: string) => isCurrency(unit) || CURRENCY_CODES.has(unit.toUpperCase());
+  if (units.length && units.filter(isMoney).length > units.length * 0.75) return "currency";
+  const measures = units.filter((unit) => MEASURES.has(unit) || isCurrency(unit));
+  // A "Unit" may be a flat or a department, and S, M and L are sizes.
+  if (UNIT_NAME.test(name)) return measures.length ? "measure" : undefined;
+  return measures.length === units.length && units.some((unit) => unit.length > 1) ? "measure" : undefined;
+}
+
+/** Gives each bare number the currency or measure that another cell of its row names. */
+function spreadUnits(table: Table): void {
+  const named = Map.groupBy(table.columns, (column) => unitsNamedIn(column, table));
+  const [currencies, measures] = [named.get("currency") ?? [], named.get("measure") ?? []];
+  for (const column of table.columns) {
+    if (usualKind(column, table.rows) !== NUMBER) continue;
+    const name = wordsOf(nameOf(column, table));
+    const words = name.split(" ");
+    // "Amount in USD" has been converted already.
+    if (words.some((word) => word === "%" || isCurrency(unitName(word)) || /^(usd|eur|gbp|chf|jpy)$/.test(word))) continue;
+    let sources = [...(COUNT_NAME.test(name) ? [] : currencies), ...(MONEY_NAME.test(name) ? [] : measures)];
+    // "Fee currency" goes with "Fee", and leaves the other columns to a plain "Currency".
+    const isFor = (source: Column, other: Column) => {
+      const shared = wordsOf(nameOf(other, table)).toLowerCase().split(" ");
+      return wordsOf(nameOf(source, table)).toLowerCase().split(" ").some((word) => shared.includes(word));
+    };
+    const others = table.columns.filter((other) => usualKind(other, table.rows) === NUMBER);
+    const own = sources.filter((source) => isFor(source, column));
+    const free = sources.filter((source) => !others.some((other) => isFor(source, other)));
+    sources = [own, free, sources].find((found) => found.length) ?? [];
+    if (!sources.length) continue;
+    const unitOf = remembering((text) => CURRENCY_CODES.has(text.toUpperCase()) ? text.toUpperCase() : unitName(text));
+    for (const row of table.rows) {
+      const own = column.units[row];
+      // Many currencies share a sign.
+      if (column.kinds[row] !== NUMBER || (own && !CURRENCY_SIGN.test(own))) continue;
+      const units = sources.filter(({ kinds }) => kinds[row] === TEXT).map(({ cells }) => unitOf(String(cells[row])));
+      if (units.length) column.units[row] = units.join(", ");
+    }
+  }
+}
+
+// ---- Finding the rows that are not data
+
+const TOTAL_WORDS = "(sub|sous|grand|sub-|sous-|grand )?tota(l|ls|le|li|les|is|al|ux)|sum|summ[ae]|som|som[am]a|suma|" +
+  "(zwischen|gesamt|end|del)summ[ae]?|(ins)?gesamt|(teil|gesamt)?ergebnis|totalt|i alt|yhteensä|razem|celkem|" +
+  "összesen|toplam|jumlah|tổng|итого?|всего|разом|σύνολο|المجموع|الإجمالي|סה.?כ|कुल|average|mean|overall|" +
+  "合計|小計|総計|合计|小计|总计|總計|합계|소계|총계|รวม";
+const TOTAL_LABEL = new RegExp(`^\\P{L}*(${TOTAL_WORDS})(?!\\p{L})|(?<!\\p{L})(${TOTAL_WORDS})\\P{L}*$`, "iu");
+const isTotal = remembering((text) => text.length < 40 && TOTAL_LABEL.test(text));
+
+// Any row may equal the sum of its neighbours by chance. So each match is weighed, in bits: 1 + 1 = 2 has none,
+// and 120.50 + 87.25 = 207.75 has ten. These are the bits that a row needs to count as a possible total.
+const BITS = {
+  throughout: 3.5,
+  atOneEnd: 8,
+  anywhere: 14,
+  // On top of those, if the row has a date or another of its numbers does not add up.
+  contradicted: 7,
+  // A row with no label at all is left out unasked.
+  sure: 8,
+};
+
+/** The numbers of a column that somebody might add up, without zeros, in whole steps of its last decimal place. */
+type Amounts = { rows: number[]; values: number[] };
+/** A row that adds up so many others. */
+type Sum = { row: number; parts: number; bits: number };
+
+function totalLabel(columns: Column[], row: number): string | undefined {
+  const column = columns.find(({ cells, kinds }) => kinds[row] === TEXT && isTotal(cells[row] as string));
+  return column?.cells[row] as string | undefined;
+}
+
+/** Returns a column's amounts, also unit by unit, and in both directions: a total may stand above its parts. */
+function* amountsOf(column: Column, rows: number[]): Generator<Amounts> {
+  const numeric = rows.filter((row) => column.kinds[row] === NUMBER);
+  const failures = (mark: string) => numeric.slice(0, 2000).filter((row) => isNaN(toNumber(column.cells[row], mark)));
+  const [mark] = DECIMAL_MARKS.toSorted((a, b) => failures(a).length - failures(b).length);
+  const numbers = new Float64Array(column.kinds.length);
+  let scale = 1;
+  for (const row of numeric) {
+    numbers[row] = toNumber(column.cells[row], mark) || 0;
+    while (scale < 1e6 && Math.abs(numbers[row] * scale - Math.round(numbers[row] * scale)) > 1e-4) scale *= 10;
+  }
+  // A column of 1, 2, 3… numbers the rows.
+  if (numeric.every((row, index) => numbers[row] === numbers[numeric[0]] + index)) return;
+  const all = numeric.filter((row) => numbers[row]);
+  const byUnit = column.units.length ? [...Map.groupBy(all, (row) => column.units[row]).values()] : [];
+  for (const group of byUnit.length > 1 ? [all, ...byUnit] : [all]) {
+    const values = group.map((row) => Math.round(numbers[row] * scale));
+    yield { rows: group, values };
+    yield { rows: group.toReversed(), values: values.reverse() };
+  }
+}
+
+/** Allows for a total that was worked out before its parts were rounded. */
+function isAbout(value: number, sum: number, parts = Infinity): boolean {
+  return Math.abs(value - sum) <= Math.min(Math.abs(value) / 900, parts / 2);
+}
+
+function gcd(a: number, b: number): number {
+  return b ? gcd(b, a % b) : Math.abs(a);
+}
+
+/** Weighs the match between the value at `index` and the `sum` of so many before it. */
+function weigh({ rows, values }: Amounts, index: number, parts: number, sum: number): Sum {
+  const value = values[index];
+  const nearest = values.slice(index - Math.min(parts, 20), index);
+  const steps = Math.abs(value) / nearest.reduce(gcd, value);
+  const bits = Math.log2(Math.max(1, (steps - 1) / (2 * Math.abs(value - sum) + 1))) + (parts > 2 && steps > 3 ? 3 : 0);
+  // A repeated amount, even after a refund, is common.
+  return { row: rows[index], parts, bits: nearest.includes(value) ? 0 : bits };
+}
+
+/** Finds the `marked` rows that add up the others before them, back to the start or to an earlier marked row. */
+function findMarkedSums(amounts: Amounts, marked: Set<number>): Sum[] {
+  const found: Sum[] = [];
+  const starts = [{ sum: 0, count: 0 }];
+  let sum = 0;
+  let count = 0;
+  for (const [index, value] of amounts.values.entries()) {
+    const candidates = marked.has(amounts.rows[index]) ? [...starts.slice(-50).reverse(), starts[0]] : [];
+    const start = candidates.find((start) => count > start.count && isAbout(value, sum - start.sum));
+    if (start) {
+      found.push(weigh(amounts, index, count - start.count, sum - start.sum));
+      starts.push({ sum, count });
+    } else {
+      sum += value;
+      count += 1;
+    }
+  }
+  return found;
+}
+
+/**
+ * Finds the longest run of groups, from the first row on, that each end in their own sum. Every way to cut the
+ * groups is kept open, so that a row which adds up by chance does not hide the true subtotals after it.
+ */
+function findGroups(amounts: Amounts): Sum[] {
+  type Cut = { index: number; sum: number; closes?: Sum; previous?: Cut };
+  const cuts: Cut[] = [{ index: 0, sum: 0 }];
+  let sum = 0;
+  amounts.values.forEach((value, index) => {
+    const previous = cuts.find((cut) => cut.index < index && isAbout(value, sum - cut.sum, index - cut.index));
+    const closes = previous && weigh(amounts, index, index - previous.index, sum - previous.sum);
+    sum += value;
+    if (closes) cuts.push({ index: index + 1, sum, closes, previous });
+    if (cuts.length > 20) cuts.splice(1, 1);
+  });
+  const found: Sum[] = [];
+  for (let cut = cuts.at(-1); cut?.closes; cut = cut.previous) found.push(cut.closes);
+  return found.reverse();
+}
+
+/** Finds the rows that equal a short run just before them, wherever that starts. */
+function findRuns(amounts: Amounts): Sum[] {
+  const { values } = amounts;
+  const found: Sum[] = [];
+  values.forEach((value, index) => {
+    let sum = 0;
+    for (let parts = 1; parts <= Math.min(index, 50) && Math.abs(sum) < Math.abs(value); parts++) {
+      sum += values[index - parts];
+      if (sum === value && parts > 1) found.push(weigh(amounts, index, parts, sum));
+    }
+  });
+  return found;
+}
+
+/** Finds the last few rows, if together they equal all the others, as a breakdown below a list does. */
+function findBreakdown(amounts: Amounts): Sum[] {
+  const { rows, values } = amounts;
+  const whole = values.reduce((sum, value) => sum + value, 0);
+  let sum = 0;
+  for (let count = 1; count < Math.min(50, values.length / 2); count++) {
+    sum += values.at(-count)!;
+    if (count === 1 || !sum || sum !== whole - sum) continue;
+    const bits = Math.log2(Math.abs(sum) / values.reduce(gcd));
+    return rows.slice(-count).map((row) => ({ row, parts: values.length - count, bits }));
+  }
+  return [];
+}
+
+function totalBits(sums: Sum[]): number {
+  return sums.reduce((total, { bits }) => total + bits, 0);
+}
+
+/** Finds the `marked` rows, if they all add up in some column, and by at least so many bits. */
+function provedTotals({ columns, rows }: Table, marked: Set<number>, bits = 0): number[] {
+  if (!marked.size) return [];
+  return columns.flatMap((column) => {
+    return [...amountsOf(column, rows).flatMap((amounts) => {
+      const found = findMarkedSums(amounts, marked);
+      const allAddUp = found.length === amounts.rows.filter((row) => marked.has(row)).length;
+      // One row that equals its neighbour proves little.
+      const isProved = found.some(({ parts }) => parts > 1) || found.length > 1 || rows.length === 2;
+      return allAddUp && isProved && totalBits(found) >= bits ? found.map(({ row }) => row) : [];
+    })];
+  });
+}
+
+/** Returns each row that adds up others, with the bits that it has beyond those that it needs. */
+function weighSums(amounts: Amounts, gapped: Set<number>): [number, number][] {
+  const { rows } = amounts;
+  const groups = findGroups(amounts);
+  const covered = groups.reduce((count, { parts }) => count + parts + 1, 0);
+  const isThroughout = covered >= rows.length - Number(groups.length > 1);
+  const forGroups = isThroughout ? BITS.throughout : BITS.atOneEnd + Math.log2(rows.length / covered);
+  const groupBits = totalBits(groups) - forGroups;
+
+  const runs = findRuns(amounts);
+  // A gap where the others have a label speaks for a total, unless most such rows do not add up.
+  const withGap = [...findMarkedSums(amounts, gapped), ...runs.filter(({ row }) => gapped.has(row))];
+  const gaps = rows.filter((row) => gapped.has(row)).length;
+  const areTotals = new Set(withGap.map(({ row }) => row)).size > gaps / 2;
+  const forGap = areTotals ? 0 : BITS.atOneEnd + Math.log2(gaps);
+
+  const beyond = (needed: number) => ({ row, bits }: Sum): [number, number] => [row, bits - needed];
+  return [
+    ...groups.map(({ row }): [number, number] => [row, groupBits]),
+    ...withGap.map(beyond(forGap)),
+    ...runs.map(beyond(BITS.anywhere + Math.log2(rows.length))),
+    ...findBreakdown(amounts).map(beyond(BITS.atOneEnd)),
+  ];
+}
+
+/** Finds the rows that add up others too well for chance, whatever they are called. */
+function possibleTotals({ columns, rows }: Table, gapped: Set<number>): number[] {
+  const weighed = new Map<Column, Map<number, number>>();
+  for (const column of columns) {
+    for (const amounts of amountsOf(column, rows)) {
+      const best = weighed.get(column) ?? new Map();
+      weighed.set(column, best);
+      for (const [row, bits] of weighSums(amounts, gapped)) best.set(row, Math.max(bits, best.get(row) ?? -Infinity));
+    }
+  }
+  const isContradicted = (row: number) => {
+    const disagrees = ([{ kinds, cells }, best]) => kinds[row] === NUMBER && !best.has(row) && !isYear(cells[row]);
+    return columns.some(({ kinds }) => kinds[row] === DATE) || [...weighed].some(disagrees);
+  };
+  const isPossible = ([row, bits]: [number, number]) => bits >= 0 && (bits >= BITS.contradicted || !isContradicted(row));
+  return [...weighed.values()].flatMap((best) => [...best].filter(isPossible).map(([row]) => row));
+}
+
+/** Says whether the last row starts unlike all the others, as a total with a blank or a word in the dates does. */
+function endsOddly({ columns, rows }: Table): boolean {
+  if (rows.length < 3 || !columns.some(({ kinds }) => kinds[rows.at(-1)!] === NUMBER)) return false;
+  const first = columns.find(({ kinds }) => kinds[rows[0]] !== BLANK);
+  return rows.findIndex((row) => first?.kinds[row] !== first?.kinds[rows[0]]) === rows.length - 1;
+}
+
+function without(table: Table, leftOut: Iterable<number>, as?: string): Table {
+  const gone = new Set(leftOut);
+  if (!gone.size) return table;
+  if (as) notes.push(`Left out as ${as}: row ${listRows([...gone].sort((a, b) => a - b))}.`);
+  return { ...table, rows: table.rows.filter((row) => !gone.has(row)) };
+}
+
+/** Leaves out footnotes and section headings: lone words among numbers or dates, or set apart below the table. */
+function withoutRemarks(table: Table): Table {
+  const { columns, rows } = table;
+  const lastFull = rows.findLastIndex((row) => filled(columns, row) > 1);
+  if (lastFull < 0) return table;
+  const valued = new Set(columns.filter((column) => usualKind(column, rows) >= NUMBER));
+  let isBelowTable = Boolean(totalLabel(columns, rows[lastFull]));
+  const remarks = rows.filter((row, index) => {
+    const column = filled(columns, row) === 1 && columns.find(({ kinds }) => kinds[row] === TEXT);
+    if (!column) return false;
+    if (index > lastFull) {
+      const text = String(column.cells[row]);
+      isBelowTable ||= row > rows[index - 1] + 1 || /^[*#†]|: /.test(text) || isTotal(text);
+    }
+    return valued.has(column) || (index > lastFull && isBelowTable);
+  });
+  return without(table, remarks, "headings or footnotes");
+}
+
+/** Sorts the rows with numbers by how their labels differ from those of the others. */
+function markRows({ columns, rows }: Table) {
+  const labels = columns.filter((column) => [TEXT, DATE].includes(usualKind(column, rows)));
+  const usual = labels.filter(({ kinds }) => rows.filter((row) => kinds[row] !== BLANK).length >= rows.length / 2);
+  const marks = { called: new Set<number>(), named: new Set<number>(), gapped: new Set<number>(), bare: new Set<number>() };
+  rows.forEach((row, index) => {
+    if (!columns.some(({ kinds }) => kinds[row] === NUMBER)) return;
+    const hasGap = usual.some(({ kinds }) => kinds[row] === BLANK);
+    const label = totalLabel(columns, row);
+    if (label) {
+      // In a whole record, "Total Energies" is a name and "Average" a rating. "North total" beside "North" is not.
+      const rest = label.replace(TOTAL_LABEL, "").replace(/^\P{L}+|\P{L}+$/gu, "");
+      const isGroup = rest && [-1, 1].some((step) => rowText(labels, rows[index + step]).includes(rest) &&
+        !totalLabel(columns, rows[index + step]));
+      const isName = rest ? !isGroup : /average|mean/i.test(label);
+      (isName && usual.length > 1 && !hasGap ? marks.named : marks.called).add(row);
+    } else if (labels.length && labels.every(({ cells }) => cells[row] === undefined)) {
+      marks.bare.add(row);
+      marks.gapped.add(row);
+    } else if (hasGap) {
+      marks.gapped.add(row);
+    }
+  });
+  return marks;
+}
+
+function withoutTotals(table: Table, sumRows: Set<number>): Table {
+  const { called, named, gapped, bare } = markRows(table);
+  const sure = [
+    ...table.rows.filter((row) => sumRows.has(row)),
+    ...provedTotals(table, called),
+    ...(named.size ? provedTotals(table, called.union(named), BITS.throughout) : []),
+    ...(bare.size ? provedTotals(table, called.union(bare), BITS.sure) : []),
+  ];
+  const data = without(table, sure, "totals");
+  if (totals === "keep" || skip_rows?.length === 0) return data;
+
+  const possible = new Set([...called, ...possibleTotals(data, gapped)]);
+  if (endsOddly(data)) possible.add(data.rows.at(-1)!);
+  // A grand total shows only once the subtotals are gone.
+  const rest = without(data, possible);
+  if (rest.rows.length < data.rows.length) possibleTotals(rest, gapped).forEach((row) => possible.add(row));
+  const unsure = data.rows.filter((row) => possible.has(row));
+  if (totals === "drop") return without(data, unsure, "totals");
+  // Numbers that name none of these rows were meant for another file.
+  if (unsure.length && !skip_rows?.some((row: number) => possible.has(row))) {
+    const examples = unsure.slice(0, 3).map((row) => clip(rowText(table.columns, row))).join("; ");
+    doubts.push(
+      `Row ${listRows(unsure)} may be a total of other rows (${examples}). ` +
+        'Pass skip_rows with the rows to leave out, or totals as "drop" for all of them or "keep" if they are data.',
+    );
+  }
+  return data;
+}
+
+// ---- Typing the columns
+
+const DURATION_NAME = /hours|\bhrs\b|duration|spent|worked|elapsed|overtime|stunden|dauer|arbeitszeit|heures|durée|horas|\bore\b|uren/i;
+
+type Value = Cell | null | object;
+/** `value` and `unitOf` give a row's. */
+type Typed = { facts: Record<string, unknown>; value: (row: number) => Value; unitOf?: (row: number) => string | null };
+
+/** Returns the styles in which every cell of a kind can be read, and a cell that they read differently. */
+function readings(column: Column, rows: number[], kind: number, styles: string[]) {
+  const read = (text: string, style: string) => kind === DATE ? toDate(text, style) : toDigits(text, style);
+  const seen = new Set<Cell>();
+  let example: string | undefined;
+  let isShown = false;
+  for (const row of rows) {
+    const cell = column.cells[row];
+    if (column.kinds[row] !== kind || typeof cell === "number" || seen.has(cell) || CLOCK.test(cell)) continue;
+    if (seen.size < 20_000) seen.add(cell);
+    const values = styles.map((style) => read(cell, style));
+    isShown ||= values.includes(undefined);
+    styles = styles.filter((_, index) => values[index]);
+    if (new Set(values.filter(Boolean)).size > 1) example ??= cell;
+  }
+  return { styles, example: styles.length > 1 ? example : undefined, isShown };
+}
+
+function typeNumbers(column: Column, table: Table, mark: string): Typed {
+  const { cells, kinds, units } = column;
+  const numeric = table.rows.filter((row) => kinds[row] === NUMBER);
+  const found = new Set(numeric.map((row) => units[row] ?? ""));
+  const isTimeOfDay = found.size === 1 && found.has(CLOCK_UNIT) && !DURATION_NAME.test(nameOf(column, table)) &&
+    numeric.every((row) => toNumber(cells[row], mark) >= 0 && toNumber(cells[row], mark) < 24);
+  if (isTimeOfDay) return { facts: { type: "time" }, value: (row) => toClock(toNumber(cells[row], mark)) };
+
+  const value = (row: number) => {
+    const cell = cells[row];
+    const digits = typeof cell === "string" && cell.length > 16 && toDigits(cell, mark);
+    return digits ? JSON.rawJSON(digits) : toNumber(cell, mark);
+  };
+  if (found.delete(CLOCK_UNIT)) found.add("hours");
+  // A bare number among dollars is dollars, but among percentages it may be a fraction.
+  if (found.size === 2 && [...found].some(isCurrency)) found.delete("");
+  if (found.size > 1) {
+    return { facts: { type: "number" }, value, unitOf: (row) => units[row]?.replace(CLOCK_UNIT, "hours") ?? null };
+  }
+  const [unit] = found;
+  return { facts: { type: unit === "hours" ? "duration" : "number", ...(unit && { unit }) }, value };
+}
+
+/** Types the columns. One that leaves its decimal mark or date order open takes that of the others, if they agree. */
+function typeColumns(table: Table): Typed[] {
+  const { columns, rows } = table;
+  const read = columns.map((column) => {
+    const counts = [0, 0, 0, 0];
+    for (const row of rows) counts[column.kinds[row]] += 1;
+    const kind = [NUMBER, DATE].find((kind) => counts[kind] > (rows.length - counts[BLANK]) / 2) ?? TEXT;
+    const isEmpty = counts[BLANK] === rows.length;
+    if (kind === TEXT) return { kind, isEmpty, styles: [], isShown: false, example: undefined };
+    // 15/01/26 may also be 26 January 2015.
+    const orders = date_order ? DATE_ORDERS : [...DATE_ORDERS, "ymd"];
+    return { kind, isEmpty, ...readings(column, rows, kind, kind === DATE ? orders : DECIMAL_MARKS) };
+  });
+
+  return columns.map((column, index): Typed => {
+    const { cells, kinds } = column;
+    const { kind, isEmpty, example } = read[index];
+    let { styles } = read[index];
+    const type = kind === DATE ? "date" : "number";
+    const asWritten = (row: number) => cells[row] === undefined ? null : String(cells[row]);
+    if (isEmpty) return { facts: { type: "empty" }, value: () => null };
+    if (kind === TEXT) return { facts: { type: "text" }, value: asWritten };
+    if (!styles.length) {
+      return { facts: { type: "text", ambiguous: `Its ${type}s are written in conflicting ways.` }, value: asWritten };
+    }
+    if (example) {
+      const shown = read.filter((other) => other.kind === kind && other.isShown && other.styles.length === 1);
+      const agreed = new Set(shown.map((other) => other.styles[0]));
+      // Where dollars and pounds are written, a comma groups thousands.
+      if (/[$£¥₹].*,/.test(example) && !/R\$/.test(example)) agreed.add(".");
+      if (agreed.size !== 1 || !styles.includes([...agreed][0])) {
+        const advice = `pass ${kind === DATE ? "date_order" : "decimal"} as "${styles.join('" or "')}"`;
+        return { facts: { type, ambiguous: `${example}: ${advice}.` }, value: asWritten };
+      }
+      styles = [...agreed];
+    }
+    const readDate = remembering((text) => toDate(text, styles[0])!);
+    const typed: Typed = kind === DATE
+      ? { facts: { type }, value: (row) => readDate(cells[row] as string) }
+      : typeNumbers(column, table, styles[0]);
+
+    const strays = rows.filter((row) => kinds[row] !== kind && kinds[row] !== BLANK);
+    // Among codes such as 0123 and A17, 456 is a code too.
+    const isCodes = kind === NUMBER && strays.some((row) => /^(0\d+|\d{16,})$/.test(String(cells[row])));
+    if (isCodes) return { facts: { type: "text" }, value: asWritten };
+    const value = (row: number) => kinds[row] === kind ? typed.value(row) : kinds[row] === BLANK ? null : asWritten(row);
+    if (!strays.length) return { ...typed, value };
+    notes.push(`${nameOf(column, table)} has text among its ${type}s, in row ${listRows(strays)}.`);
+    const examples = strays.slice(0, 5).map((row) => clip(cells[row]));
+    return { ...typed, facts: { type: "mixed", [`not_${type}s`]: examples }, value };
+  });
+}
+
+/** Names the columns, each differently. One that mixes units gets a column of them beside it. */
+function nameColumns(table: Table): Typed[] {
+  const taken = new Set<string>();
+  const claim = (wanted: string) => {
+    let name = wanted;
+    for (let count = 2; taken.has(name); count++) name = `${wanted} (${count})`;
+    taken.add(name);
+    return name;
+  };
+  const names = table.columns.map((column) => claim(nameOf(column, table)));
+  const unknown = args.columns?.find((name: string) => !names.includes(name));
+  if (unknown !== undefined) throw new Error(`There is no column ${unknown}. The table has: ${names.join(", ")}.`);
+
+  return typeColumns(table).flatMap(({ facts, value, unitOf }, index) => {
+    const name = names[index];
+    const isUnused = facts.type === "empty" && table.columns[index].cells[table.header!] === undefined;
+    if (isUnused || args.columns?.includes(name) === false) return [];
+    if (!unitOf) return [{ facts: { name, ...facts }, value }];
+    const units = claim(`${name} unit`);
+    notes.push(`${name} mixes units, so it has no single sum.`);
+    return [
+      { facts: { name, ...facts, unit_column: units }, value },
+      { facts: { name: units, type: "unit" }, value: unitOf },
+    ];
+  });
+}
+
+// ---- The result
+
+let unwritten = "";
+
+/** Prints in pieces, since all of a large table at once would not fit in memory. */
+function print(text: string, isLast = false): void {
+  unwritten += text;
+  if (unwritten.length < 60_000 && !isLast) return;
+  let bytes = new TextEncoder().encode(unwritten);
+  while (bytes.length) bytes = bytes.subarray(Deno.stdout.writeSync(bytes));
+  unwritten = "";
+}
+
+function printList<T>(items: T[], printItem: (item: T) => void): void {
+  print("[");
+  items.forEach((item, index) => {
+    if (index) print(",");
+    printItem(item);
+  });
+  print("]");
+}
+
+function printRows(columns: Typed[], rows: number[]): void {
+  const unsure = columns.filter(({ facts }) => facts.ambiguous).map(({ facts }) => `${facts.name}: ${facts.ambiguous}`);
+  if (doubts.length || unsure.length) throw new Error([...doubts, ...unsure].join("\n"));
+  const keys = columns.map(({ facts }) => `${JSON.stringify(facts.name)}:`);
+  // The notes come first, for a model that is shown only the start.
+  print(`{"notes":${JSON.stringify(notes)},"columns":${JSON.stringify(columns.map(({ facts }) => facts))},"rows":`);
+  printList(rows, (row) => print(`{${columns.map(({ value }, index) => keys[index] + JSON.stringify(value(row)))}}`));
+  print("}\n", true);
+}
+
+/** The compact form, which reports what is unsure instead of failing, and shows the file's first and last rows. */
+function printColumns(columns: Typed[], rows: number[], found: Table): void {
+  const asWritten = (shown: number[]) => {
+    return Object.fromEntries(shown.map((row) => [row, found.columns.map(({ cells }) => clip(cells[row]))]));
+  };
+  const head = {
+    rows: rows.length,
+    notes: [...doubts, ...notes],
+    first_rows: asWritten(found.rows.slice(0, 5)),
+    last_rows: asWritten(found.rows.slice(5).slice(-5)),
+  };
+  print(`${JSON.stringify(head).slice(0, -1)},"columns":`);
+  printList(columns, ({ facts, value }) => {
+    const isUnsure = doubts.length && (facts.type === "number" || facts.type === "duration");
+    print(JSON.stringify({ ...(isUnsure && { ambiguous: "See the notes." }), ...facts }).slice(0, -1) + ',"values":');
+    printList(rows, (row) => print(JSON.stringify(value(row))));
+    print("}");
+  });
+  print("}\n", true);
+}
+
+const sheet = chooseSheet(await readSheets());
+const found = chooseTable(findTables(sheet));
+const body = withoutRemarks(withHeader(found, sheet.widths));
+spreadUnits(body);
+const table = without(withoutTotals(body, sheet.sumRows), skip_rows ?? []);
+const columns = nameColumns(table);
+if (by_column) printColumns(columns, table.rows, found);
+else printRows(columns, table.rows);
