@@ -88,12 +88,14 @@ class Settings(BaseSettings):
     tool_cpu_seconds: Count = 30
     tool_memory_mb: Count = 512
     tool_output_mb: Amount = 4
+    tool_call_mb: Amount = 100
     tool_file_mb: Amount = 64
     thread_folder_mb: Amount = 256
     tool_requests: Count = 200
     tool_download_mb: Amount = 64
     tool_upload_mb: Amount = 16
     max_runs: Count = 16
+    max_long_jobs: Count = 8
     max_spares: ZeroOrMore = 128
     spare_seconds: Amount = 120
     allowed_hosts: CommaList = ()

@@ -170,7 +170,14 @@ class Executing:
 
     async def _run_as_step(self, tool: Tool, args: Json, cause: Message) -> Run | None:
         scope = self._scope
-        context = RunContext(scope.caller, AskPeople(cause), on_child=self._show_child, notify=self._progress.notify)
+        context = RunContext(
+            scope.caller,
+            AskPeople(cause),
+            on_child=self._show_child,
+            notify=self._progress.notify,
+            progress=self._progress.update,
+            off_the_clock=self._progress.off_the_clock,
+        )
         self._children = 0
         with self._progress.step("run", f"Running {tool.label}", compact(args)) as ending:
             ending.title = f"Did not run {tool.label}"

@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tendril_bot.domain import (
     LOCAL_WORKSPACE,
@@ -64,12 +64,33 @@ class Progress:
         self.usage = Usage()
         self._started = time.monotonic()
         self._steps: list[Observe] = []
-        self._in_progress: str | None = None
+        self._in_progress: Act | None = None
+        self._paused_at: float | None = None
+        self._paused_seconds = 0.0
         self._numbers = itertools.count(1)
 
     @property
     def is_waiting(self) -> bool:
         return any(approval.then for approval in self.approvals)
+
+    @property
+    def counted_seconds(self) -> float:
+        """The turn's time so far, without that of its long jobs."""
+        return (self._paused_at or time.monotonic()) - self._started - self._paused_seconds
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        self._paused_at = paused_at = time.monotonic()
+        try:
+            yield
+        finally:
+            self._paused_seconds += time.monotonic() - paused_at
+            self._paused_at = None
+
+    def update(self, text: str) -> None:
+        """Shows how far the step in progress has come. It goes in the title, which people see without a click."""
+        if act := self._in_progress:
+            self._emit(replace(act, title=one_line(f"{act.title}: {text}", DETAIL_CHARS)))
 
     def say(self, text: str) -> None:
         self.said += text
@@ -99,6 +120,7 @@ class Progress:
             ending.detail = _cause(error)
             raise
         finally:
+            self._in_progress = None
             self._end(step, ending, time.monotonic() - started)
         if kind == "wait" and settled:
             self.said = self._settled = settled
@@ -106,7 +128,7 @@ class Progress:
 
     def child_step(self, title: str, *, ok: bool, seconds: float) -> None:
         """Shows a run that is over already, and that the code of the step in progress called."""
-        step = self._begin("run", title, "", parent=self._in_progress)
+        step = self._begin("run", title, "", parent=self._in_progress.step if self._in_progress else None)
         self._end(step, Ending(title, ok=ok), seconds)
 
     def what_was_tried(self) -> str:
@@ -129,16 +151,15 @@ class Progress:
             notices=tuple(self.notices),
         )
 
-    def _begin(self, kind: StepKind, title: str, detail: str, parent: str | None = None) -> str:
+    def _begin(self, kind: StepKind, title: str, detail: str, parent: str | None = None) -> Act:
         step = f"step{next(self._numbers)}"
-        self._emit(
-            Act(step, kind, title=one_line(title, DETAIL_CHARS), detail=one_line(detail, DETAIL_CHARS), parent=parent)
-        )
-        return step
+        act = Act(step, kind, title=one_line(title, DETAIL_CHARS), detail=one_line(detail, DETAIL_CHARS), parent=parent)
+        self._emit(act)
+        return act
 
-    def _end(self, step: str, ending: Ending, seconds: float) -> None:
+    def _end(self, act: Act, ending: Ending, seconds: float) -> None:
         observed = Observe(
-            step=step,
+            step=act.step,
             ok=ending.ok,
             title=one_line(ending.title, DETAIL_CHARS),
             detail=one_line(ending.detail, DETAIL_CHARS),

@@ -44,6 +44,7 @@ _DEFINITION = _object(
         "hosts": _about(_TEXTS, "As few as it needs. []: none. Absent: any."),
         "secrets": _about(_TEXTS, "Names."),
         "writes": _about(_FLAG, "It changes something through a secret."),
+        "timeout": _about({"type": "integer"}, "Seconds, for a long job. Up to 1800."),
         "uses": _about(_TEXTS, "Tools that its code calls."),
     }
 )

@@ -26,7 +26,8 @@ class Toolbox:
     def expect(self, name: str) -> None:
         """Has Deno started while the model writes out a call that may run code."""
         if name != specs.SEARCH["name"]:
-            self.scope.services.sandbox.prepare(self.scope.folder.path, self.scope.expects_packages)
+            scope = self.scope
+            scope.services.sandbox.prepare(scope.folder.path, scope.expects_packages, scope.caller.person.timezone)
 
     async def call(self, name: str, given: object) -> Report:
         """Carries out one call to one of the three tools. Whatever goes wrong is in the report."""

@@ -48,7 +48,8 @@ class Turn:
         work = asyncio.create_task(self._work())
         stopped = asyncio.create_task(stop.wait())
         try:
-            await asyncio.wait([work, stopped], timeout=limit, return_when=asyncio.FIRST_COMPLETED)
+            while not (work.done() or stopped.done()) and (left := limit - progress.counted_seconds) > 0:
+                await asyncio.wait([work, stopped], timeout=left, return_when=asyncio.FIRST_COMPLETED)
         finally:
             stopped.cancel()
             work.cancel()

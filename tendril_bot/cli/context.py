@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from tendril_bot.domain import AUDIENCE_PATTERN, EVERYONE, OPERATOR, Caller, Refusal, Session
+from tendril_bot.domain import AUDIENCE_PATTERN, EVERYONE, Caller, Refusal, Session
 
 if TYPE_CHECKING:
     from tendril_bot.services import Services
@@ -36,6 +36,7 @@ def operate(workspace: str, work: Callable[["Services", Caller], Awaitable[T]], 
     """Does `work` as the operator, who sees every audience of the workspace."""
     import asyncio
 
+    from tendril_bot.local.operator import local_operator
     from tendril_bot.runtime import open_capabilities
     from tendril_bot.settings import COMMAND_LINE
 
@@ -43,7 +44,7 @@ def operate(workspace: str, work: Callable[["Services", Caller], Awaitable[T]], 
         raise Refusal(f"{audience!r} is not an audience. Use {EVERYONE}, user:U0123ABC or channel:C0123ABC.")
     settings = start()
     settings.workspace_dir(workspace)  # Refuses a malformed id before anything is stored under it.
-    caller = Caller(Session(workspace, COMMAND_LINE, "run"), OPERATOR, audience, sees_all=True)
+    caller = Caller(Session(workspace, COMMAND_LINE, "run"), local_operator(), audience, sees_all=True)
 
     async def opened() -> T:
         async with open_capabilities(settings) as services:

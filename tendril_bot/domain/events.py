@@ -28,7 +28,7 @@ StepKind = Literal["search", "read", "build", "run", "wait"]
 
 @dataclass(frozen=True)
 class Act:
-    """A step begins."""
+    """A step begins. A further one for the same step says in its title how far it has come."""
 
     step: str
     kind: StepKind

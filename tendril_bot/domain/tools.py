@@ -25,6 +25,8 @@ class Definition:
     writes: bool = False
     # The capabilities that its code may call.
     uses: tuple[str, ...] = ()
+    # Seconds, in place of the operator's limit. More than that limit makes it a long job.
+    timeout: int | None = None
 
     def as_json(self) -> Json:
         """The form that the model and index.json use, without the optional fields that are unset."""
@@ -36,6 +38,7 @@ class Definition:
             "secrets": list(self.secrets) or None,
             "writes": self.writes or None,
             "uses": list(self.uses) or None,
+            "timeout": self.timeout,
         }
         return required | situations | {key: value for key, value in optional.items() if value is not None}
 

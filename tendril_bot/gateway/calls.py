@@ -1,4 +1,4 @@
-"""Answers a tool's `state.get`, `state.set` and `tools.call`."""
+"""Answers a tool's `state.get`, `state.set`, `tools.call` and `progress`."""
 
 import asyncio
 import json
@@ -22,6 +22,9 @@ class Calls:
                 return await self._call(name, args)
             case {"tool": _}:
                 raise Refusal('tools.call takes a name and an object, such as tools.call("name", { key: 1 }).')
+            case {"progress": str(text)}:
+                self._job.progress(text)
+                return ""
             case {"key": str(key), "value": str() | None as value}:
                 await self._set(key, value)
                 return ""

@@ -5,6 +5,7 @@ import resource
 from typing import TYPE_CHECKING
 
 from tendril_bot.sandbox.job import Job
+from tendril_bot.sandbox.limits import limits_for
 from tendril_bot.settings import Settings
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Network:
         if self._upstream is None:
             _allow_many_connections()
             self._upstream = Upstream(self._settings)
-        return Gateway(job, self._upstream, self._settings)
+        return Gateway(job, self._upstream, limits_for(job.timeout, self._settings))
 
     async def close(self) -> None:
         if self._upstream is not None:

@@ -96,6 +96,9 @@ class Updates:
                 self._queue.put_nowait(schema.UserMessageChunk(content=schema.TextContentBlock(text=text)))
             case Think(text, is_repeat=False):
                 self._say(text)
+            case Act(step) if step in self._begun:
+                call = self._begun[step].tool_call_id
+                self._queue.put_nowait(schema.ToolCallProgress(tool_call_id=call, title=event.title))
             case Act():
                 detail = event.detail and fenced(event.detail)
                 self._begun[event.step] = self._begin(event.title, event.kind, detail, "in_progress")
@@ -204,7 +207,7 @@ def read_prompt(blocks: list[Block], folder: Path, settings: Settings) -> Prompt
         else:
             name, data = _file(block, settings)
             _require_small(name, len(data), settings)
-            mention = Folder(folder, settings).write(name, data)
+            mention = Folder(folder, settings).attach(name, data)
             attachments.append(Attachment(mention, len(data)))
             if isinstance(resource := getattr(block, "resource", None), schema.TextResourceContents):
                 quoted.append(f"The attached file {mention} holds:\n{resource.text}")

@@ -2,17 +2,12 @@
 
 import asyncio
 import uuid
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
-from zoneinfo import ZoneInfoNotFoundError
-
-from tzlocal import get_localzone_name
 
 from tendril_bot.agent.mind import Mind
 from tendril_bot.agent.turn import Turn
 from tendril_bot.domain import (
-    OPERATOR,
     Approval,
     Ask,
     Attachment,
@@ -24,6 +19,7 @@ from tendril_bot.domain import (
     Request,
     Session,
 )
+from tendril_bot.local.operator import local_operator
 from tendril_bot.local.screen import Answer, Question, how_to_set, question_for
 from tendril_bot.services import Services
 
@@ -39,7 +35,7 @@ class Conversation:
     def __init__(self, services: Services, mind: Mind, session: Session) -> None:
         self._services = services
         self._mind = mind
-        self.caller = Caller(session, replace(OPERATOR, timezone=_local_timezone()))
+        self.caller = Caller(session, local_operator())
         self.folder = services.settings.session_dir(session)
         self._to_connect: list[str] = []
 
@@ -79,10 +75,3 @@ class Conversation:
         approve = answer in ("yes", "always") and not stop.is_set()
         message = await self._services.approvals.decide(self.caller, approval.id, approve, answer == "always")
         return [message] if message else []
-
-
-def _local_timezone() -> str:
-    try:
-        return get_localzone_name() or "UTC"
-    except (ZoneInfoNotFoundError, ValueError):
-        return "UTC"

@@ -20,8 +20,9 @@ from tendril_bot.agent.briefing import secrets_section, system_prompt
 from tendril_bot.agent.media import picture_blocks
 from tendril_bot.agent.scope import Progress, Report, learn, reported
 from tendril_bot.agent.toolbox import Toolbox
-from tendril_bot.domain import OPERATOR, Approval, Ask, Call, Caller, Json, Message, Session, faults
+from tendril_bot.domain import Approval, Ask, Call, Caller, Json, Message, Session, faults
 from tendril_bot.domain.text import well_formed
+from tendril_bot.local.operator import local_operator
 from tendril_bot.local.screen import Answer, Question, harmless, how_to_set, question_for
 from tendril_bot.runtime import open_capabilities
 from tendril_bot.sandbox import Folder
@@ -180,7 +181,7 @@ def answer_in(response: object) -> Answer | None:
 
 async def serve(settings: Settings, workspace: str) -> None:
     """Serves one client, as one thread, until it closes stdin."""
-    caller = Caller(Session(workspace, "mcp", uuid.uuid4().hex), OPERATOR)
+    caller = Caller(Session(workspace, "mcp", uuid.uuid4().hex), local_operator())
 
     async def place_of(remote: RemoteServer) -> Caller | None:
         return caller if remote.workspace == workspace else None

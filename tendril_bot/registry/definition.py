@@ -13,6 +13,7 @@ SECRET_NAME = re.compile(SECRET_NAME_PATTERN)
 BUILT_IN_NAMES = ("schedule",)
 MAX_TEXT_CHARS = 1_000
 MAX_LIST_ITEMS = 50
+MAX_TIMEOUT = 1_800
 FENCE = re.compile(r"(?P<fence>`{3,}|~{3,})(?![`~])[^\n`]*\n(?P<code>.*)(?<![`~])(?P=fence)", re.DOTALL)
 
 # Every repetition is bounded, so a search is linear in the text.
@@ -53,6 +54,7 @@ def parse_definition(raw: object) -> Definition:
         secrets=_secrets(fields.get("secrets")),
         writes=bool(parse_flag("writes", fields.get("writes"))),
         uses=tuple(dict.fromkeys(_words("uses", fields.get("uses")))),
+        timeout=_timeout(fields.get("timeout")),
     )
 
 
@@ -204,6 +206,16 @@ def _secrets(raw: object) -> tuple[str, ...]:
     if not all(map(SECRET_NAME.fullmatch, names)):
         raise Refusal("`secrets` holds names, never values: up to 64 capitals, digits and underscores, as in API_KEY.")
     return tuple(dict.fromkeys(names))
+
+
+def _timeout(raw: object) -> int | None:
+    if raw is None:
+        return None
+    # Some models send a number as text.
+    seconds = re.fullmatch(r"([0-9]{1,4})(\.0)?", str(raw).strip())
+    if not seconds or not 1 <= int(seconds[1]) <= MAX_TIMEOUT:
+        raise Refusal(f"`timeout` must be a whole number of seconds, from 1 to {MAX_TIMEOUT}.")
+    return int(seconds[1])
 
 
 def _parameters(raw: object) -> Json | None:

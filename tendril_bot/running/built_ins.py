@@ -10,7 +10,7 @@ from tendril_bot.registry import Registry
 from tendril_bot.registry.provided import Offer
 from tendril_bot.running.context import RunContext
 from tendril_bot.sandbox import Result
-from tendril_bot.sandbox.limits import limit_message
+from tendril_bot.sandbox.limits import limit_message, limits_for
 from tendril_bot.settings import Settings
 
 
@@ -100,13 +100,14 @@ class BuiltInExecutor:
         started = time.monotonic()
         output: str | Output = ""
         error = ""
+        limits = limits_for(context.timeout, self._settings)
         try:
-            async with asyncio.timeout(self._settings.tool_timeout):
+            async with asyncio.timeout(limits.tool_timeout):
                 output = await self._built_ins[tool.name].run(args, context)
         except Refusal as refusal:
             error = str(refusal)
         except TimeoutError:
-            error = limit_message("tool_timeout", self._settings)
+            error = limit_message("tool_timeout", limits)
         if isinstance(output, str):
             output = Output(output)
         return Result(

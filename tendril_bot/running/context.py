@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -46,12 +47,18 @@ class RunContext:
     on_child: Callable[[Run], None] | None = None
     # Tells the person something beside the answer, whatever the model or the calling code makes of the output.
     notify: Callable[[str], None] = lambda notice: None
+    # Shows in the run's step how far it has come.
+    progress: Callable[[str], None] = lambda text: None
+    # Entered for the length of a long job, which does not count against its turn's time.
+    off_the_clock: Callable[[], AbstractContextManager[None]] = nullcontext
 
     # The runner fills in the rest before an executor sees the context.
     secrets: tuple[Secret, ...] = ()
     state: State | None = None
     folder: Folder | None = None
     tools: Tools | None = None
+    # The time limit of this run and of all that it calls, if it is not the operator's.
+    timeout: int | None = None
     # Await it with the host and port before every connection. It raises `Refusal` if the thread's guard forbids it.
     guard: Callable[[str, int], Awaitable[None]] = _do_nothing
     # Await it with a schedule's id to let its firings do what was confirmed for `Needs.later`.

@@ -11,6 +11,7 @@ from tendril_bot.running.context import CheckSkipped, Executor, RunContext
 from tendril_bot.running.execution import Execution, checked_args
 from tendril_bot.running.family import Families
 from tendril_bot.running.guard import Guard
+from tendril_bot.running.long_jobs import timed
 from tendril_bot.running.permit import Permit, RunPlan
 from tendril_bot.running.scripts import ScriptExecutor
 from tendril_bot.running.skills import SkillExecutor
@@ -52,7 +53,8 @@ class Runner:
         if cause is not None:
             await permit.take_approval()
             await self._approvals.settle_needs(permit, context.caller, cause)
-        run = await self._execution(permit).run(context)
+        async with timed(permit.plan.family, context, self._settings) as context:
+            run = await self._execution(permit).run(context)
         if cause is not None and permit.found_missing:
             if run.is_possibly_done:
                 # The confirmations were for one write, and one was sent.

@@ -9,6 +9,7 @@ from tendril_bot.registry import Registry
 from tendril_bot.running.checks import ReadsOnly
 from tendril_bot.running.context import RunContext
 from tendril_bot.sandbox import Job, Result, Sandbox
+from tendril_bot.sandbox.limits import is_long
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
 from tendril_bot.store.database import require_lease
@@ -23,8 +24,8 @@ class ScriptExecutor:
         self._sandbox = sandbox
         self._vault = vault
         # One person's slow tools leave half of the sandbox to everyone else.
-        share = max(1, settings.max_runs // 2)
-        self._shares: dict[tuple[str, str], asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(share))
+        self._shares = _halves(settings.max_runs)
+        self._long_shares = _halves(settings.max_long_jobs)
         # What `prepare` has read, by its hash, so that `run` need not read it again.
         self._sources: dict[str, str] = {}
 
@@ -52,6 +53,9 @@ class ScriptExecutor:
             state=context.state,
             tools=context.tools,
             is_child=context.parent is not None,
+            timezone=caller.person.timezone,
+            timeout=context.timeout,
+            progress=context.progress,
             guard=context.guard,
         )
         job = self._vault.equip(job, caller, context.secrets)
@@ -60,10 +64,15 @@ class ScriptExecutor:
         try:
             if job.is_child:
                 return await self._sandbox.run(job)
-            async with self._shares[caller.workspace, caller.person.id]:
+            shares = self._long_shares if is_long(job.timeout, self._settings) else self._shares
+            async with shares[caller.workspace, caller.person.id]:
                 # The wait for a share may have been long.
                 await require_lease()
                 return await self._sandbox.run(job)
         finally:
             context.contacted.update(job.contacted)
             context.written_to.update(job.written_to)
+
+
+def _halves(slots: int) -> dict[tuple[str, str], asyncio.Semaphore]:
+    return defaultdict(lambda: asyncio.Semaphore(max(1, slots // 2)))

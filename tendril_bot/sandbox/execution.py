@@ -1,6 +1,7 @@
 """What happens in a process that is ready: a link check or the one run, and its failure in the tool's own terms."""
 
 import asyncio
+import json
 import re
 import signal
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from tendril_bot.sandbox.limits import Limit, disk_limit, exit_limit, limit_mess
 from tendril_bot.sandbox.process import Process
 from tendril_bot.sandbox.record import ALL, Package, Record, adapters_for_code
 from tendril_bot.sandbox.syntax import find_unused_entry
-from tendril_bot.settings import Settings
+from tendril_bot.settings import MB, Settings
 
 _LONGEST = 8000
 _FRAME = re.compile(r" +at ")
@@ -168,7 +169,11 @@ async def execute(
     line = Line(network, job)
     process.accept = line.accept
     needed = sorted({*adapters, *adapters_for_code(job.code)})
-    process.run({"code": job.code, "args": job.args, "pins": _pins(process, record), "adapters": needed})
+    if job.is_child:
+        # Its output is data for code, which needs all of it.
+        process.stdout.cap = int(settings.tool_call_mb * MB)
+    order = {"code": job.code, "pins": _pins(process, record), "adapters": needed}
+    process.run(order | {"args": json.dumps(job.args), "isCalled": job.is_child})
     try:
         limit = await _supervise(process, folder, before, settings)
     finally:
@@ -211,7 +216,7 @@ async def _wind_up(
     limit = disk_limit(before, after, settings)
     if not limit:
         return after, None
-    await asyncio.to_thread(folder.discard, after.grown_since(before))
+    await asyncio.to_thread(folder.take_back, before, after)
     left = await asyncio.to_thread(folder.listing)
     if disk_limit(before, left, settings):
         # The new folders around moved files are themselves too much.
@@ -226,7 +231,7 @@ async def _error(
     status = process.life.result()
     stderr = process.stderr.text
     if process.stdout.overflowed or process.stderr.overflowed:
-        limit = "tool_output_mb"
+        limit = "tool_call_mb" if job.is_child and process.stdout.overflowed else "tool_output_mb"
     if status and not limit:
         limit = exit_limit(status, stderr)
     if limit:
@@ -234,7 +239,7 @@ async def _error(
     if status:
         error = native_add_on_error(stderr, record) or explain(stderr, status)
         return error + import_advice(job.code, error)
-    if files or process.stdout.data.strip():
+    if files or (process.stdout.data and not process.stdout.data.isspace()):
         return ""
     if has_stack_trace(stderr):
         # `main().catch(console.error)` exits with 0, and must not pass for a tool that works.

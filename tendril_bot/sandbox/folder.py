@@ -18,6 +18,8 @@ from tendril_bot.domain import Refusal
 from tendril_bot.settings import MB, Settings
 
 OUT = "out"
+# Holds a copy of each file that a person shared. Tools can read it, and cannot change it.
+ORIGINALS = ".originals"
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Every entry costs at least a block, so that the quota also bounds the number of empty files.
 _BLOCK = 4096
@@ -37,7 +39,11 @@ class Listing:
 
     @property
     def size(self) -> int:
-        return sum(max(entry.size, _BLOCK) for entry in self.entries.values())
+        """The originals have a quota of their own, so that a shared file does not count twice."""
+        sizes = [0, 0]
+        for path, entry in self.entries.items():
+            sizes[path.startswith(f"{ORIGINALS}/")] += max(entry.size, _BLOCK)
+        return max(sizes)
 
     def grown_since(self, before: "Listing") -> list[str]:
         """A file that was only moved has not grown, and nor have the folders that it is in now."""
@@ -69,18 +75,46 @@ class Folder:
         """Stores a new file at the top, under a safe name close to `name`, and returns that name."""
         try:
             self.create()
-            if self.listing().size + len(data) > self._quota_mb * MB:
+            listing = self.listing()
+            if listing.size + len(data) > self._quota_mb * MB:
                 raise Refusal(
                     f"This thread's folder is full: its limit is {self._quota_mb:g} MB (TENDRIL_THREAD_FOLDER_MB). "
                     "Start a new thread."
                 )
             with self._open(()) as top:
-                stored, descriptor = _create_unique(top, name)
+                stored, descriptor = _create_unique(top, name, listing)
                 with open(descriptor, "wb") as file:
                     file.write(data)
         except OSError as error:
             raise Refusal(f"Cannot store a file in this thread's folder: {error.strerror}.") from None
         return stored
+
+    def attach(self, name: str, data: bytes) -> str:
+        """Stores a person's file as `write` does, and keeps a copy that no tool can change."""
+        stored = self.write(name, data)
+        try:
+            with self._open(()) as top, suppress(FileExistsError):
+                os.mkdir(ORIGINALS, dir_fd=top)
+            with self._open([ORIGINALS]) as originals, open(_create(originals, stored), "wb") as file:
+                file.write(data)
+        except OSError as error:
+            raise Refusal(f"Cannot store a file in this thread's folder: {error.strerror}.") from None
+        return stored
+
+    def take_back(self, before: Listing, after: Listing) -> None:
+        """Undoes a run's growth. A file that was there is cut back to its size, or a shared one is as it was shared."""
+        old_sizes = {entry.inode: entry.size for entry in before.entries.values() if entry.is_file}
+        grown = [path for path in after.grown_since(before) if path.partition("/")[0] != ORIGINALS]
+        kept = [path for path in grown if after.entries[path].is_file and after.entries[path].inode in old_sizes]
+        self.discard(list(set(grown).difference(kept)))
+        for path in kept:
+            with suppress(OSError):
+                os.truncate(self.path / path, old_sizes[after.entries[path].inode])
+        for path in grown:
+            original = before.entries.get(f"{ORIGINALS}/{path}")
+            if path in before.entries and original and original.is_file:
+                with suppress(OSError):
+                    shutil.copyfile(self.path / ORIGINALS / path, self.path / path)
 
     def read(self, relative: str, limit: int) -> bytes:
         parts = PurePosixPath(relative).parts
@@ -160,15 +194,20 @@ def _read_regular(descriptor: int, relative: str, limit: int) -> bytes:
         return file.read(status.st_size)
 
 
-def _create_unique(directory: int, name: str) -> tuple[str, int]:
+def _create(directory: int, name: str) -> int:
+    return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory)
+
+
+def _create_unique(directory: int, name: str, listing: Listing) -> tuple[str, int]:
     stem, suffix = _safe_name(name)
     numbers = itertools.count(2)
     candidate = stem + suffix
     while True:
-        try:
-            return candidate, os.open(candidate, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory)
-        except FileExistsError:
-            candidate = f"{stem}-{next(numbers)}{suffix}"
+        # A shared file that a tool removed still has its name.
+        if f"{ORIGINALS}/{candidate}" not in listing.entries:
+            with suppress(FileExistsError):
+                return candidate, _create(directory, candidate)
+        candidate = f"{stem}-{next(numbers)}{suffix}"
 
 
 def _safe_name(name: str) -> tuple[str, str]:

@@ -39,6 +39,10 @@ class Job:
     tools: Tools | None = None
     # A run that another run called is inside its parent's slot, and takes none of its own.
     is_child: bool = False
+    timezone: str = "UTC"
+    # In place of the operator's time limit.
+    timeout: int | None = None
+    progress: Callable[[str], None] = lambda text: None
     # The gateway builds each once, and passes every request through them in order.
     authorizers: Sequence[Callable[[Scrubber], Authorizer]] = ()
     # Awaited with the host and port of every request, before any authorizer acts for that host. May raise `Refusal`.

@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -14,6 +14,7 @@ from typing import Literal
 from deno import find_deno_bin
 
 from tendril_bot.domain import Refusal
+from tendril_bot.sandbox.folder import ORIGINALS
 from tendril_bot.sandbox.record import Record
 from tendril_bot.sandbox.wall import Reach, Wall
 from tendril_bot.settings import Settings
@@ -33,6 +34,8 @@ Warmth = Literal["cold", "ready", "warm"]
 class Plan:
     folder: Path
     warmth: Warmth = "cold"
+    timezone: str = "UTC"
+    timeout: int | None = None
     # Deno reads a lock file only as it starts, so a process with one serves that set of packages alone.
     lock: str = ""
     # Whether the lock file names nothing from JSR or the web, so that such imports can stay off.
@@ -45,23 +48,8 @@ class Plan:
     def has_remote_imports(self) -> bool:
         return bool(self.lock) and not self.is_npm_only
 
-    @classmethod
-    def for_record(
-        cls,
-        folder: Path,
-        record: Record,
-        warmth: Warmth = "cold",
-        compiled: Path | None = None,
-        save_compiled_to: Path | None = None,
-    ) -> "Plan":
-        return cls(
-            folder,
-            warmth,
-            lock=record.lock_text,
-            is_npm_only=record.is_npm_only,
-            compiled=compiled,
-            save_compiled_to=save_compiled_to,
-        )
+    def with_packages(self, record: Record) -> "Plan":
+        return replace(self, lock=record.lock_text, is_npm_only=record.is_npm_only)
 
 
 @cache
@@ -129,7 +117,7 @@ def launch(plan: Plan, private: Path, group: int, wall: Wall, settings: Settings
         "DENO_CACHE_DB_MODE": "memory",
         "DENO_DISABLE_NODE_SHIM": "1",
         "TMPDIR": str(plan.folder),
-        "TZ": "UTC",
+        "TZ": plan.timezone,
     }
     pipe = subprocess.PIPE
     # It starts outside the thread's folder, so that no file that a tool wrote is taken for configuration.
@@ -178,6 +166,7 @@ def _flags(plan: Plan, private: Path, settings: Settings) -> list[str]:
         *([] if has_packages else ["--no-npm"]),
         f"--allow-read={','.join([paths, *map(str, readable)])}",
         f"--allow-write={paths}",
+        f"--deny-write={plan.folder / ORIGINALS}",
         f"--allow-net={','.join(f'unix:{socket}' for socket in sockets)},{_DUMMY_AUTHORITY}",
         "--ignore-env",
         # Common packages ask for these. A tool's own files already show its user, and its home is a scratch folder.

@@ -180,7 +180,7 @@ class CompiledCode:
             self._root.mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._root, prefix=".") as scratch:
                 result = Path(scratch, "result")
-                await self._link(record, Plan.for_record(Path(scratch), record, "warm", save_compiled_to=result))
+                await self._link(record, Plan(Path(scratch), "warm", save_compiled_to=result).with_packages(record))
                 result.rename(folder)
             # It may be needed again, if this folder is ever dropped.
             del self._misses[folder]

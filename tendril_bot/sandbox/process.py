@@ -18,7 +18,7 @@ import psutil
 from tendril_bot.domain import Json, Refusal
 from tendril_bot.sandbox.folder import Folder
 from tendril_bot.sandbox.launch import SCHEMES, Plan, launch, package_paths, require_usable, save_compiled
-from tendril_bot.sandbox.limits import confine
+from tendril_bot.sandbox.limits import confine, limits_for
 from tendril_bot.sandbox.wall import Wall
 from tendril_bot.settings import MB, Settings
 
@@ -79,13 +79,13 @@ class Capture(asyncio.Protocol):
         self.overflowed = False
         self.closed = asyncio.Event()
         self._changed = asyncio.Event()
-        self._cap = cap
+        self.cap = cap
         self._on_overflow = on_overflow
 
     def data_received(self, data: bytes) -> None:
         self.data += data
-        if len(self.data) > self._cap:
-            del self.data[self._cap :]
+        if len(self.data) > self.cap:
+            del self.data[self.cap :]
             self.overflowed = True
             self._on_overflow()
         self._changed.set()
@@ -120,7 +120,7 @@ class Process:
         self.accept: Callable[[str], asyncio.BaseProtocol] = lambda scheme: asyncio.Protocol()
         self.stdout = Capture(int(settings.tool_output_mb * MB), self.kill)
         self.stderr = Capture(int(settings.tool_output_mb * MB), self.kill)
-        self._settings = settings
+        self._settings = limits_for(plan.timeout, settings)
         self._loop = asyncio.get_running_loop()
         self._child: subprocess.Popen[bytes] | None = None
         self._stdin: asyncio.WriteTransport | None = None

@@ -14,6 +14,7 @@ from tendril_bot.gateway.network import Network
 from tendril_bot.sandbox.execution import execute, link
 from tendril_bot.sandbox.job import Job, Result, require_shallow
 from tendril_bot.sandbox.launch import Plan, deno_path, require_usable
+from tendril_bot.sandbox.limits import is_long, limits_for
 from tendril_bot.sandbox.packages import CompiledCode, Packages
 from tendril_bot.sandbox.process import Process, Reaper
 from tendril_bot.sandbox.spares import Spares
@@ -36,6 +37,7 @@ class Sandbox:
         self._spares = Spares(self._start, settings)
         self._compiled = CompiledCode(self._start, settings)
         self._slots = asyncio.Semaphore(settings.max_runs)
+        self._long_slots = asyncio.Semaphore(settings.max_long_jobs)
         self._processes: set[Process] = set()
 
     async def __aenter__(self) -> Self:
@@ -66,9 +68,9 @@ class Sandbox:
     def log_wall(self) -> None:
         (log.info if self._wall.is_whole else log.warning)("sandbox ready", wall=self.wall)
 
-    def prepare(self, folder: Path, imports: bool = False) -> None:
+    def prepare(self, folder: Path, imports: bool = False, timezone: str = "UTC") -> None:
         """Starts a process for this folder's next run."""
-        self._spares.want(Plan(folder, "warm" if imports else "ready"))
+        self._spares.want(Plan(folder, "warm" if imports else "ready", timezone))
 
     async def prepared(self) -> None:
         """Waits for the spares that are starting, and for any packages that are being compiled."""
@@ -89,7 +91,7 @@ class Sandbox:
             raise Refusal(str(entry))
         record = await self._packages.resolve(code)
         async with self._slots:
-            process = await self._spares.take(folder, record)
+            process = await self._spares.take(self._spares.plan_for(folder), record)
             try:
                 await link(process, code, record, self._settings)
             except BaseException:
@@ -104,11 +106,16 @@ class Sandbox:
             require_shallow(job.args, "The arguments")
             record = await self._packages.restore(job.packages)
             adapters = self._packages.adapters(record)
-            async with nullcontext() if job.is_child else self._slots:
+            slots = self._long_slots if is_long(job.timeout, self._settings) else self._slots
+            async with nullcontext() if job.is_child else slots:
                 started = time.monotonic()
-                process = await self._spares.take(job.folder, record, self._compiled.find(record))
+                plan = Plan(
+                    job.folder, timezone=job.timezone, timeout=job.timeout, compiled=self._compiled.find(record)
+                )
+                process = await self._spares.take(plan, record)
                 try:
-                    result = await execute(process, job, record, self._network, self._settings, adapters)
+                    limits = limits_for(job.timeout, self._settings)
+                    result = await execute(process, job, record, self._network, limits, adapters)
                 finally:
                     process.kill()
         except Refusal as refusal:

@@ -52,18 +52,23 @@ class Spares:
                 turn.spare.kill()
             self._fill_soon()
 
-    async def take(self, folder: Path, record: Record, compiled: Path | None = None) -> Process:
+    async def take(self, plan: Plan, record: Record) -> Process:
         """Returns a process that is ready for these packages: the folder's spare if it fits, or else a new one."""
-        spare = self._claim(folder, record)
+        spare = self._claim(plan, record)
         self._waiting_runs += 1
         try:
             if spare is not None:
                 return await _once_ready(spare)
             async with self._cores:
-                return await _once_ready(self._start(Plan.for_record(folder, record, compiled=compiled)))
+                return await _once_ready(self._start(plan.with_packages(record)))
         finally:
             self._waiting_runs -= 1
             self._fill_soon()
+
+    def plan_for(self, folder: Path) -> Plan:
+        """Returns a plan that the folder's spare fits, for a check, which runs nothing."""
+        turn = self._turns.get(folder)
+        return replace(turn.plan, warmth="cold") if turn else Plan(folder)
 
     def put_back(self, process: Process) -> None:
         """Keeps a process that has linked code but run none, for the run that usually follows."""
@@ -101,8 +106,8 @@ class Spares:
             turn.expiry = expiry
         return turn
 
-    def _claim(self, folder: Path, record: Record) -> Process | None:
-        turn = self._turns.get(folder)
+    def _claim(self, plan: Plan, record: Record) -> Process | None:
+        turn = self._turns.get(plan.folder)
         if turn is None:
             return None
         spare = turn.spare
@@ -111,7 +116,12 @@ class Spares:
         if spare is None:
             return None
         is_unspoilt = not record.imports or spare.linked in ("", str(record))
-        if spare.is_usable and spare.plan.lock in (record.startup_lock, record.lock_text) and is_unspoilt:
+        has_packages = is_unspoilt and spare.plan.lock in (record.startup_lock, record.lock_text)
+        if (
+            has_packages
+            and (spare.plan.timezone, spare.plan.timeout) == (plan.timezone, plan.timeout)
+            and spare.is_usable
+        ):
             return spare
         spare.kill()
         return None

@@ -137,3 +137,42 @@ async def test_a_package_ban_counts_against_neither_the_tool_nor_its_parent(worl
         tools = [stored.tool for stored in await store.tools.all_current(caller)]
         health = await store.health.of(caller, tools)
     assert [tool.name for tool in tools if health[tool.id].successes < health[tool.id].runs] == ["broken"]
+
+
+async def test_numbers_stay_exact_through_arguments_calls_and_state(bot, slack):
+    stage = Stage(bot)
+    await stage.tool("echo", "console.log(JSON.stringify({ ...args, isCalled: tools.isCalled }))")
+    await stage.tool("rate", "console.log('[0.123456789012345678, 0.30000000000000004]')")
+    code = """await state.set("kept", await tools.call("echo", { id: args.id, next: args.id + 1n }));
+    const { id, next, isCalled } = await state.get("kept");
+    const [rate, float] = await tools.call("rate");
+    console.log(`${id} ${next} ${isCalled} ${tools.isCalled} ${rate} ${rate + 1} ${typeof float}`);"""
+    await stage.tool("outer", code, uses=["echo", "rate"])
+    answer = await stage.run(slack.alice, slack.general, "outer", {"id": 1900000000000000123})
+    assert "1900000000000000123 1900000000000000124 true false" in answer.markdown
+    assert "0.123456789012345678 1.1234567890123457 number" in answer.markdown
+
+
+async def test_code_gets_all_of_a_large_output_or_an_error(world, slack):
+    stage = Stage(await world.start(tool_output_mb=0.1, tool_call_mb=1))
+    await stage.tool("large", "console.log('x'.repeat(args.n))")
+    await stage.tool("measure", "console.log((await tools.call('large', args)).length)", uses=["large"])
+    assert "900000" in (await stage.run(slack.alice, slack.general, "measure", {"n": 900_000})).markdown
+    assert "1 MB for the result" in (await stage.run(slack.alice, slack.general, "measure", {"n": 2**21})).markdown
+
+
+async def test_a_tool_and_those_that_it_calls_see_the_askers_time_zone(bot, slack):
+    stage = Stage(bot)
+    here = "console.log(new Date(0).getHours(), Temporal.Now.timeZoneId());"
+    await stage.tool("here", here)
+    await stage.tool("outer", here + CALL, uses=["here"])
+    for person, seen in ((slack.alice, "17 America/Denver"), (slack.bob, "1 Europe/Berlin")):
+        assert (await stage.run(person, slack.general, "outer", {"name": "here"})).markdown.count(seen) == 2
+
+
+async def test_a_shared_file_can_be_had_again_after_a_tool_overwrote_it(bot, slack):
+    stage = Stage(bot)
+    await stage.tool("spoil", "Deno.writeTextFileSync('a.csv', 'spoilt')")
+    await stage.tool("again", "console.log(Deno.readTextFileSync('.originals/a.csv'))")
+    first = await stage.run(slack.alice, slack.general, "spoil", files={"a.csv": b"as shared"})
+    assert "as shared" in (await stage.run(slack.alice, slack.general, "again", thread=first.thread_ts)).markdown

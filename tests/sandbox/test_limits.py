@@ -2,6 +2,8 @@ import gzip
 
 import pytest
 
+from tendril_bot.sandbox import Folder
+
 FILL = "for (let i = 0; i < args.n; i++) "
 FLOODS = {
     "time": ({"tool_timeout": 0.5}, "await new Promise((done) => setTimeout(done, 1e6))", "time limit of 0.5 seconds"),
@@ -95,3 +97,38 @@ async def test_download_counts_unpacked_bytes(open_bench, site):
     result = await bench.run(code, {"n": 2, "url": site.url})
     assert result.output == "600000\n"
     assert "download limit of 1 MB" in result.error
+
+
+async def test_an_overflow_costs_no_file_that_was_there(open_bench):
+    bench = await open_bench(thread_folder_mb=1)
+    Folder(bench.folder, bench.settings).attach("shared.csv", b"a" * 600_000)
+    await bench.output('Deno.writeTextFileSync("log", "kept")')
+    code = """Deno.writeFileSync("shared.csv", new Uint8Array(700_000));
+        Deno.writeFileSync("log", new Uint8Array(900_000), { append: true });"""
+    assert "1 MB for this thread's folder" in await bench.error(code)
+    assert (bench.folder / "shared.csv").read_bytes() == b"a" * 600_000
+    assert (bench.folder / "log").read_text() == "kept"
+
+
+async def test_tidying_the_folder_leaves_the_originals(bench):
+    folder = Folder(bench.folder, bench.settings)
+    folder.attach("a.csv", b"first")
+    code = """await Deno.makeTempFile(); Deno.mkdirSync("a/b", { recursive: true });
+        for (const tidy of [
+            () => Deno.writeTextFileSync(".originals/a.csv", ""),
+            () => Deno.renameSync(".originals", "old"),
+            () => Deno.removeSync(".originals", { recursive: true }),
+            () => Deno.removeSync(__workspace, { recursive: true }),
+            () => Deno.removeSync("a.csv"),
+        ]) try { tidy() } catch {}"""
+    await bench.output(code)
+    assert folder.attach("a.csv", b"second") == "a-2.csv"
+    assert folder.read(".originals/a.csv", 9) == b"first"
+
+
+async def test_a_long_job_may_work_at_the_same_rate(open_bench, site):
+    bench = await open_bench(tool_requests=3, tool_cpu_seconds=1, private_hosts=(site.host,))
+    await bench.prepare()
+    code = FILL + "await fetch(args.url); while (process.cpuUsage().user < 1.2e6);"
+    await bench.output(code, {"n": 30, "url": site.url}, timeout=450)
+    assert "limit of 6 requests" in await bench.error(code, {"n": 7, "url": site.url}, timeout=90)

@@ -163,8 +163,18 @@ async def test_text_and_long_numbers_stay_as_they_are(attempt):
     [
         ("Name,n / Anna,100 / Ben,200 / ,300 / Carla,50 / Dev,70", "Row 4", {"totals": "drop"}, [100, 200, 50, 70]),
         ("x,n / a,9 / b,100 / c,200 / ,300 / d,5", "Row 5", {"totals": "keep"}, [9, 100, 200, 300, 5]),
-        ("x,n / a,10 / b,25 / Nord,35 / c,45 / d,20 / Süd,65 / Jumla,100", "4, 7, 8", {"totals": "drop"}, [10, 25, 45, 20]),
-        ("x,n / a,11.5 / b,20.25 / a,7 / b,3 / c,1 / A,19.5 / B,23.25", "Row 7, 8", {"skip_rows": [7, 8]}, [11.5, 20.25, 7, 3, 1]),
+        (
+            "x,n / a,10 / b,25 / Nord,35 / c,45 / d,20 / Süd,65 / Jumla,100",
+            "4, 7, 8",
+            {"totals": "drop"},
+            [10, 25, 45, 20],
+        ),
+        (
+            "x,n / a,11.5 / b,20.25 / a,7 / b,3 / c,1 / A,19.5 / B,23.25",
+            "Row 7, 8",
+            {"skip_rows": [7, 8]},
+            [11.5, 20.25, 7, 3, 1],
+        ),
         ("x,n / a,1 / b,5 /  / x,n / a,3 / b,8", "2 tables", {"table": 2}, [3, 8]),
         ("x,m,,y,n / a,1,,c,3 / b,5,,d,8 / Total,6,,e,4 / ,,,f,9", "2 tables", {"table": 2}, [3, 8, 4, 9]),
         ("x;n / a;1.234", "pass decimal", {"decimal": ","}, [1234]),

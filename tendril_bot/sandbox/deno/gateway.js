@@ -1,4 +1,4 @@
-// `fetch`, `state` and `tools`, sent to the gateway's socket. A convenience only: the process has no other network.
+// `fetch`, `state`, `tools` and `progress`, sent to the gateway's socket. A convenience only: the process has no other network.
 "use strict";
 
 // Deno wants a permitted authority even for a socket. A name would make it try DNS.
@@ -12,6 +12,46 @@ const ORIGIN_HEADERS = ["authorization", "proxy-authorization", "cookie"];
 const FETCHES_AT_ONCE = 100;
 const STATE_CALLS_AT_ONCE = 16;
 const TOOL_CALLS_AT_ONCE = 8;
+const PROGRESS_CHARS = 250;
+
+/** A decimal with more digits than a number holds. It calculates as the nearest number, and prints as it was given. */
+class LongDecimal extends Number {
+  #digits;
+
+  constructor(digits) {
+    super(digits);
+    this.#digits = digits;
+  }
+
+  toString() {
+    return this.#digits;
+  }
+
+  toJSON() {
+    return JSON.rawJSON(this.#digits);
+  }
+
+  [Symbol.for("Deno.customInspect")]() {
+    return this.#digits;
+  }
+}
+
+/** Returns the value of a number in JSON, without losing a digit. */
+function exactNumber(source) {
+  const number = Number(source);
+  if (/^-?\d+$/.test(source)) return Number.isSafeInteger(number) ? number : BigInt(source);
+  const significant = (text) => text.replace(/e.*|\D/gi, "").replace(/^0+|0+$/g, "");
+  return significant(source) === significant(String(number)) ? number : new LongDecimal(source);
+}
+
+function parseExactly(text) {
+  // A reviver makes parsing ten times slower, and a number holds any 15 digits.
+  const losesDigits = ([digits]) => String(Number(digits)) !== digits || Number(digits) > Number.MAX_SAFE_INTEGER;
+  if (!text.matchAll(/(?<![\w."])[\d.]{16,}/g).some(losesDigits)) return JSON.parse(text);
+  return JSON.parse(text, (_, value, { source }) => {
+    return typeof value === "number" && source.length > 15 ? exactNumber(source) : value;
+  });
+}
 
 /** Returns a function that runs tasks in the order given, at most `size` at a time. */
 function queue(size) {
@@ -112,7 +152,7 @@ function connect(sockets) {
 
   async function get(key) {
     const text = await ask(stateQueue, { key: String(key) });
-    return text ? JSON.parse(text) : undefined;
+    return text ? parseExactly(text) : undefined;
   }
 
   async function set(key, value) {
@@ -122,15 +162,19 @@ function connect(sockets) {
   async function call(name, args) {
     const output = await ask(toolQueue, { tool: name ?? null, args: args ?? {} });
     try {
-      return JSON.parse(output);
+      return parseExactly(output);
     } catch {
       // The line break is the one that `console.log` added.
       return output.replace(/\n$/, "");
     }
   }
 
-  return { fetch, state: { get, set }, tools: { call } };
+  async function progress(text) {
+    await ask(stateQueue, { progress: String(text).slice(0, PROGRESS_CHARS).toWellFormed() });
+  }
+
+  return { fetch, state: { get, set }, tools: { call }, progress };
 }
 
 // What entry.js gets.
-connect;
+({ connect, parseExactly });

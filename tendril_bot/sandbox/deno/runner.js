@@ -17,7 +17,7 @@ async function link(specifiers) {
   return thrown === HALT ? "" : String(thrown?.stack ?? thrown);
 }
 
-/** Reads `{ code, pins, adapters, args }`. There are no `args` when the code is only to be linked. */
+/** Reads `{ code, pins, adapters, args, isCalled }`. There are no `args` when the code is only to be linked. */
 function readOrder() {
   const buffer = new Uint8Array(65536);
   const decoder = new TextDecoder();
@@ -52,11 +52,15 @@ function setUpGlobals(connect) {
   });
   for (const name of ["localStorage", "caches", "Worker"]) Reflect.deleteProperty(globalThis, name);
   globalThis.__workspace = folder;
+  // Long integers arrive as bigints, and must be able to leave again.
+  BigInt.prototype.toJSON = function () {
+    return JSON.rawJSON(String(this));
+  };
   Object.assign(globalThis, connect(sockets));
 }
 
-/** `connect` is gateway.js's, and `base` is a URL in this folder. */
-async function main(connect, base) {
+/** The functions are gateway.js's, and `base` is a URL in this folder. */
+async function main({ connect, parseExactly }, base) {
   setUpGlobals(connect);
 
   // A process that was started ahead pays now, while the model writes, for what Deno loads on first use.
@@ -78,7 +82,8 @@ async function main(connect, base) {
     }
     for (const adapter of await loadAdapters(order.adapters, base)) adapter.default({ folder, sockets });
     if (order.code.includes("argv")) process.argv.length = 2;
-    globalThis.args = order.args;
+    globalThis.args = parseExactly(order.args);
+    globalThis.tools.isCalled = order.isCalled;
     await import(toolUrl(order.code));
     break;
   }

@@ -107,7 +107,7 @@ async def download(client: SlackClient, file: Json, folder: Folder, limit_mb: fl
     try:
         file = await described(client, file)
         data = await fetch(client, file, limit_mb)
-        return Attachment(await asyncio.to_thread(folder.write, file.get("name") or "file", data), len(data))
+        return Attachment(await asyncio.to_thread(folder.attach, file.get("name") or "file", data), len(data))
     except Refusal as refusal:
         raise Refusal(f"I could not read {file.get('name') or 'a file'}. {refusal}") from None
 

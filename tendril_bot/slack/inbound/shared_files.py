@@ -169,7 +169,7 @@ class SharedFiles:
         return text
 
     async def _store(self, name: str, data: bytes) -> str:
-        path = await asyncio.to_thread(self._folder.write, name, data)
+        path = await asyncio.to_thread(self._folder.attach, name, data)
         self.attachments.append(Attachment(path, len(data)))
         return path
 

@@ -1,0 +1,41 @@
+"""A job that declares its own time limit."""
+
+import pytest
+
+from tendril_bot.domain import Refusal
+from tendril_bot.registry import parse_definition
+from tests.harness import eventually, execute, repeat_result
+from tests.running.stage import CALL, Stage
+
+SLOW = "await new Promise((done) => setTimeout(done, 2500)); console.log('exported');"
+ENDLESS = "await progress('40 of 100 pages'); await new Promise((done) => setTimeout(done, 1e6));"
+
+
+async def test_it_outlasts_the_limits_of_a_run_and_a_turn_and_so_does_its_caller(world, slack):
+    stage = Stage(await world.start(tool_timeout=1, turn_timeout=2))
+    await stage.tool("export", SLOW, timeout=60)
+    await stage.tool("outer", CALL, uses=["export"])
+    await stage.tool("undeclared", SLOW)
+    assert "exported" in (await stage.run(slack.alice, slack.general, "outer", {"name": "export"})).markdown
+    assert "raise definition.timeout" in (await stage.run(slack.alice, slack.general, "undeclared")).markdown
+
+
+async def test_it_shows_progress_holds_up_nobody_and_stops(world, slack, model):
+    bot = await world.start(max_runs=1)
+    stage = Stage(bot)
+    await stage.tool("export", ENDLESS, timeout=1800)
+    await stage.tool("quick", "console.log('quick')")
+    model.script(execute("export"))
+    ts = await slack.mention(slack.alice, slack.general, "export it")
+    await eventually(lambda: "export v1: 40 of 100 pages" in "".join(s.shown for s in bot.statuses(slack.general, ts)))
+
+    assert "quick" in (await bot.ask(slack.alice, slack.general, "go", execute("quick"), repeat_result)).markdown
+    await slack.click(slack.alice, bot.statuses(slack.general, ts)[0], "Stop")
+    assert (await bot.answer(slack.general, ts)).markdown == "Stopped."
+    await eventually(lambda: not bot.deno_processes())
+
+
+@pytest.mark.parametrize("timeout", [0, 1801, -5, True, "soon", 1.5])
+def test_a_timeout_out_of_range_is_refused(timeout):
+    with pytest.raises(Refusal, match="from 1 to 1800"):
+        parse_definition({"name": "a", "capability": "A.", "timeout": timeout})
