@@ -15,7 +15,7 @@ from tendril_bot.store.forms import from_json
 from tendril_bot.store.store import Store
 from tendril_bot.store.tool_changes import NewVersion
 
-TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls")
+TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".heic", ".heif")
 
 

@@ -170,10 +170,10 @@ async def test_text_and_long_numbers_stay_as_they_are(attempt):
             [10, 25, 45, 20],
         ),
         (
-            "x,n / a,11.5 / b,20.25 / a,7 / b,3 / c,1 / A,19.5 / B,23.25",
+            "x,n / a,11.5 / b,20.26 / a,7 / b,3 / c,1 / A,19.5 / B,23.26",
             "Row 7, 8",
             {"skip_rows": [7, 8]},
-            [11.5, 20.25, 7, 3, 1],
+            [11.5, 20.26, 7, 3, 1],
         ),
         ("x,n / a,1 / b,5 /  / x,n / a,3 / b,8", "2 tables", {"table": 2}, [3, 8]),
         ("x,m,,y,n / a,1,,c,3 / b,5,,d,8 / Total,6,,e,4 / ,,,f,9", "2 tables", {"table": 2}, [3, 8, 4, 9]),
