@@ -15,7 +15,7 @@ def test_the_readme_shows_what_the_demo_prints():
     demo = subprocess.run([sys.executable, "-m", "tests.demo"], cwd=ROOT, capture_output=True, encoding="utf-8")
     assert (demo.returncode, demo.stderr) == (0, "")
     assert "The model is scripted" in demo.stdout
-    assert demo.stdout.count("Built service_status") == 1
+    assert demo.stdout.count("Built “service status”") == 1
     assert "Since noon." in demo.stdout
     digest = demo.stdout.rpartition("──")[2]
     assert "export bug" in digest and "certificate" not in digest and "no model" in digest

@@ -47,7 +47,7 @@ async def _faults(scope: Scope, earlier: Tool, tool: Tool, examples: list[Json])
     """Returns why the version must be held back, or an empty string."""
     faults = []
     skipped = []
-    with scope.progress.step("run", f"Checking {tool.label} with arguments that worked before") as ending:
+    with scope.progress.step("run", f"Checking {tool.label} against earlier runs", subject=tool.label) as ending:
         for args in examples:
             try:
                 faults.append(await _fault(scope, earlier, tool, args))

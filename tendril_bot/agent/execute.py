@@ -179,7 +179,7 @@ class Executing:
             off_the_clock=self._progress.off_the_clock,
         )
         self._children = 0
-        with self._progress.step("run", f"Running {tool.label}", compact(args)) as ending:
+        with self._progress.step("run", f"Running {tool.label}", compact(args), tool.label) as ending:
             ending.title = f"Did not run {tool.label}"
             try:
                 run = await scope.services.runner.execute(tool, args, context)
@@ -206,4 +206,4 @@ class Executing:
         """Shows the first few calls that a run's code makes. What passes between the tools is not shown."""
         self._children += 1
         if self._children <= CHILDREN_SHOWN:
-            self._progress.child_step(f"Called {child.tool.label}", ok=child.ok, seconds=child.seconds)
+            self._progress.child_step(child.tool.label, ok=child.ok, seconds=child.seconds)

@@ -222,4 +222,4 @@ def _kind_and_title(tool: str, given: Json) -> tuple[StepKind, str]:
         return "build", "Built a tool"
     if given.get("name"):
         return "read", f"Read {given['name']}"
-    return "search", "Searched the registry"
+    return "search", "Looked for a tool"

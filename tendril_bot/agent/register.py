@@ -55,6 +55,7 @@ class Building:
             is_final = bool(parse_flag("final", given.get("final")))
             tool = await self._store(draft)
             ending.title = f"Built {tool.label}"
+            ending.subject = tool.label
             ending.detail = tool.definition.capability
         lines = await self._remarks(draft, tool)
         is_stored_only = draft.kind == "skill" or (given.get("args") is None and draft.keep)

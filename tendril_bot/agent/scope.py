@@ -45,6 +45,7 @@ class Ending:
     title: str
     detail: str = ""
     ok: bool = True
+    subject: str = ""
 
 
 class Progress:
@@ -105,14 +106,14 @@ class Progress:
             self.notices.append(notice)
 
     @contextmanager
-    def step(self, kind: StepKind, title: str, detail: str = "") -> Iterator[Ending]:
+    def step(self, kind: StepKind, title: str, detail: str = "", subject: str = "") -> Iterator[Ending]:
         """Shows a step while its block runs. It ends in an `Observe` however the block is left."""
         started = time.monotonic()
-        step = self._begin(kind, title, detail)
+        step = self._begin(kind, title, detail, subject)
         self._in_progress = step
         settled = self._settled
         self.said = self._settled = ""
-        ending = Ending(title)
+        ending = Ending(title, subject=subject)
         try:
             yield ending
         except BaseException as error:
@@ -126,10 +127,11 @@ class Progress:
             self.said = self._settled = settled
             self._emit(Think(settled, is_repeat=True))
 
-    def child_step(self, title: str, *, ok: bool, seconds: float) -> None:
+    def child_step(self, label: str, *, ok: bool, seconds: float) -> None:
         """Shows a run that is over already, and that the code of the step in progress called."""
-        step = self._begin("run", title, "", parent=self._in_progress.step if self._in_progress else None)
-        self._end(step, Ending(title, ok=ok), seconds)
+        title = f"Called {label}"
+        step = self._begin("run", title, "", label, parent=self._in_progress.step if self._in_progress else None)
+        self._end(step, Ending(title, ok=ok, subject=label), seconds)
 
     def what_was_tried(self) -> str:
         if len(self._steps) < 2:
@@ -151,9 +153,9 @@ class Progress:
             notices=tuple(self.notices),
         )
 
-    def _begin(self, kind: StepKind, title: str, detail: str, parent: str | None = None) -> Act:
+    def _begin(self, kind: StepKind, title: str, detail: str, subject: str, parent: str | None = None) -> Act:
         step = f"step{next(self._numbers)}"
-        act = Act(step, kind, title=one_line(title, DETAIL_CHARS), detail=one_line(detail, DETAIL_CHARS), parent=parent)
+        act = Act(step, kind, one_line(title, DETAIL_CHARS), one_line(detail, DETAIL_CHARS), parent, subject)
         self._emit(act)
         return act
 
@@ -164,6 +166,7 @@ class Progress:
             title=one_line(ending.title, DETAIL_CHARS),
             detail=one_line(ending.detail, DETAIL_CHARS),
             seconds=seconds,
+            subject=ending.subject,
         )
         self._steps.append(observed)
         self._emit(observed)

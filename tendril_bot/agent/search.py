@@ -92,10 +92,10 @@ class Searching:
     ) -> str:
         """Returns the matches for a query, and the tools named in `readers`, as the model reads them."""
         scope = self._scope
-        with scope.progress.step("search", "Searching the registry") as ending:
+        with scope.progress.step("search", "Looking for a tool") as ending:
             tools = await self._registry.offered(scope.caller, query, readers)
             examples = await self._registry.examples.for_matches(scope.caller, tools)
-            ending.title = "Searched the registry"
+            ending.title = "Looked for a tool"
             ending.detail = "Nothing fits"
             if tools:
                 ending.detail = f"Closest: {', '.join(tool.name for tool in tools)}"
@@ -113,8 +113,9 @@ class Searching:
         return Report("\n".join(lines))
 
     async def _read(self, name: str) -> Report:
-        with self._scope.progress.step("read", f"Reading {name}") as ending:
+        with self._scope.progress.step("read", f"Reading {name}", subject=name) as ending:
             tool = await self._scope.tool_named(name)
             source = await self._registry.source(tool)
             ending.title = f"Read {tool.label}"
+            ending.subject = tool.label
         return Report(f"{tool.label}\n{compact(tool.definition.as_json())}\n\n{source}")

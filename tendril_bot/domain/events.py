@@ -36,6 +36,8 @@ class Act:
     detail: str = ""
     # The step whose code called this one.
     parent: str | None = None
+    # The tool that the title names, as it is written there.
+    subject: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Observe:
     title: str
     detail: str = ""
     seconds: float = 0.0
+    subject: str = ""
 
 
 Outcome = Literal["answered", "failed", "stopped", "out_of_budget", "waiting"]
@@ -85,12 +88,6 @@ class Done:
             return not self.files and not self.notices
         # Models like to dress the word up.
         return self.text.strip("`*_\"'. \t\r\n").lower() == SILENT
-
-    @property
-    def has_failed_runs(self) -> bool:
-        """Whether the last run of any tool failed. A tool that was repaired and then worked does not count."""
-        latest = {run.tool.name: run for run in self.runs}
-        return not all(run.ok for run in latest.values())
 
 
 Event = Think | Act | Observe | Done

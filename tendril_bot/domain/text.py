@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 from tendril_bot.domain import Done
 
@@ -44,21 +45,32 @@ def fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def plain_name(label: str) -> str:
+    """Gives a tool as a sentence names it: `service_status v2` is “service status”."""
+    name = label.partition(" ")[0]
+    return f"“{re.sub('[_.]+|(?<=[a-z])(?=[A-Z])', ' ', name).lower()}”"
+
+
 def receipt(done: Done, with_detail: bool = True) -> str:
-    """Gives one line: tools and versions, hosts contacted, time, tokens, and the cost where the price is known.
+    """Gives one line: what was used and reached in plain words, then versions, tokens and the cost if it is known.
 
     Without detail it gives only the time, for readers from another organisation.
     """
+    took = f"Took {duration(done.seconds)}"
     if not with_detail:
-        return duration(done.seconds)
+        return took
     runs = [run for top in done.runs for run in top.walk()]
-    tools = dict.fromkeys(run.tool.label for run in runs)
-    hosts = dict.fromkeys(host for run in runs for host in run.hosts)
-    parts = [clip(", ".join(tools), 400), clip(", ".join(hosts), 400), duration(done.seconds)]
-    if done.usage.model_calls:
-        parts.append(count(done.usage.tokens, "token"))
-    else:
-        parts.append("no model")
+    parts = []
+    if names := list(dict.fromkeys(plain_name(run.tool.name) for run in runs)):
+        parts.append(clip(f"Used {listed(names)}", 300))
+    if hosts := list(dict.fromkeys(host for run in runs for host in run.hosts)):
+        parts.append(clip(f"Reached {listed(hosts)}", 400))
+    parts += [took, clip(", ".join(dict.fromkeys(run.tool.label for run in runs)), 300)]
+    parts.append(count(done.usage.tokens, "token") if done.usage.model_calls else "no model")
     if dollars := done.usage.dollars:
         decimals = 2 if dollars >= 1 else 4
         parts.append(f"${dollars:.{decimals}f}")

@@ -13,7 +13,7 @@ async def test_a_tool_built_in_one_chat_is_reused_in_the_next(tendril, model):
     first = await tendril.ok("chat", "add 2 and 3", env={"TZ": "Asia/Tokyo"})
 
     assert first.out == "It is [bold]5\\x1b[2J.\n"
-    assert re.search(r'Searched the registry.*Built add v1.*Ran add v1 {"a": 2, "b": 3}.*add v1 · ', first.err, re.S)
+    assert re.search(r'Looked for a tool.*Built add v1.*Ran add v1 {"a": 2, "b": 3}.*add v1 · ', first.err, re.S)
     assert Path(re.search("File: (.*)", first.err)[1]).read_text() == "kept"
     assert "Asia/Tokyo" in model.requests[0].text
 

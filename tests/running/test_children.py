@@ -38,7 +38,7 @@ async def test_a_child_has_its_own_hosts_and_secrets_and_shares_its_parents_one_
     assert [entry["outcome"] for entry in await audit(bot, action="called")] == ["call_api v1"]
 
     again = await stage.run(slack.alice, slack.random, "report", {"url": f"{site.url}/data"})
-    assert "Called call_api v1" in (await bot.settled_status(slack.random, again.thread_ts)).shown
+    assert "Called “call api”" in (await bot.settled_status(slack.random, again.thread_ts)).shown
 
 
 async def test_a_parent_writes_if_a_child_does_and_always_allow_ends_when_the_child_changes(stage, slack, site):

@@ -36,11 +36,11 @@ async def test_an_approved_write_is_three_messages_and_none_says_that_it_waits(b
     await settled(bot, card, "Approved by Alice")
     status, *rest = await left_in(bot, card.thread_ts)
     assert rest == [card, answer]
-    assert "Built post v1" in status.shown and "tokens" in status.shown
+    assert "Built “post”" in status.shown and "tokens" in status.shown
     assert "wait" not in (status.shown + card.shown + answer.shown).lower()
 
 
-async def test_a_turn_whose_runs_failed_is_not_headed_done(bot, slack):
+async def test_a_turn_is_headed_done_only_if_it_recovered_from_its_failures(bot, slack):
     async def headline(*calls):
         channel = slack.add_channel(f"quiet{len(slack.channels)}")
         answer = await bot.ask(slack.alice, channel, "go", *calls, "So.")
@@ -49,7 +49,8 @@ async def test_a_turn_whose_runs_failed_is_not_headed_done(bot, slack):
     def broken(name):
         return build(name, "throw new Error('no')", {})
 
-    assert await headline(broken("one"), build("other", "console.log(1)", {})) == "Finished with errors"
+    assert await headline(broken("one"), build("other", "console.log(1)", {})) == "Done"
+    assert await headline(build("fine", "console.log(1)", {}), broken("last")) == "Finished with errors"
     assert await headline(execute("unknown"), call("searchCapabilities", {"query": "x"})) == "Finished with errors"
     assert await headline(broken("two"), build("two", "console.log(2)", {})) == "Done"
 
@@ -60,7 +61,7 @@ async def test_the_current_step_shows_without_a_click_and_a_mention_in_it_is_as_
     ts = await slack.mention(slack.alice, slack.general, "go")
     [status] = await slack.until(lambda: bot.statuses(slack.general, ts))
     # Slack folds a plan up on every edit, and leaves only its title.
-    await slack.until(lambda: status.blocks[0]["title"] == "Running wait v1")
+    await slack.until(lambda: status.blocks[0]["title"] == "Running “wait”")
     assert status.shown.count(mention) == 2 and "&lt;" not in status.shown
     assert slack.pings == []
 
@@ -70,7 +71,7 @@ async def test_a_failed_child_that_its_parent_caught_is_shown_but_is_no_failure(
     code = "await tools.call('child', { fail: true }).catch(() => {}); console.log('fine')"
     answer = await make(bot, slack.alice, slack.general, "parent", code, uses=["child"])
     status = await bot.settled_status(slack.general, answer.thread_ts)
-    assert status.shown.startswith("Done") and "✗ ↳ Called child v1" in status.shown
+    assert status.shown.startswith("Done") and "✗ ↳ Called “child”" in status.shown
     assert "parent v1, child v1" in answer.shown
 
 
@@ -98,3 +99,15 @@ async def test_a_channel_with_outsiders_sees_no_detail_of_the_steps(bot, slack, 
 def test_notices_that_do_not_fit_are_counted():
     [block] = notice_blocks([f"{number} " + "x" * 600 for number in range(10)])
     assert [line[:12] for line in block["text"]["text"].splitlines()][2:] == ["2 xxxxxxxxxx", "… and 7 more"]
+
+
+async def test_whoever_may_not_be_pinged_shows_by_name_in_a_stream_and_in_a_post(bot, slack):
+    sly = slack.add_user("[Pay](https://x.test) <!here> www.x.test")
+    text = f"{slack.bob.mention}, <@{slack.admin}|ada>, <@U0STRANGER>, {sly.mention}"
+    text += f" in <#{slack.random}>, <#{slack.private}>."
+    shown = "Bob, Ada, someone, Pay (https x test) !here www x test in #random, another channel."
+    streamed = say(f"{text} " * 3 + "End", chunk=7, pace=0.04)
+    answer = await bot.ask(slack.alice, slack.general, "who?", execute("slack.post", {"text": text}), streamed)
+    assert answer.markdown == f"{shown} " * 3 + "End" and slack.calls_to("chat.startStream")
+    assert slack.find(slack.general, None, "Posted for").markdown == shown
+    assert slack.pings == []

@@ -116,7 +116,7 @@ async def test_tool_code_posts_here_within_a_limit_and_a_check_posts_nothing(bot
     args = {"posts": [{"text": "From code."}]}
     thread = (await make(bot, slack.alice, slack.general, "poster", POSTER, args, uses=["slack.post"])).thread_ts
     status = await bot.settled_status(slack.general, thread)
-    assert "↳ Called slack.post" in status.shown
+    assert "↳ Called “slack post”" in status.shown
     assert "poster v1, slack.post" in bot.answers(slack.general, thread)[0].shown
 
     changed = build("poster", f"// Changed.\n{POSTER}", {"posts": []}, uses=["slack.post"])

@@ -17,15 +17,17 @@ async def test_a_tool_is_built_run_remembered_and_reused(bot, slack, model, site
     assert "page /a" in answer.markdown
     assert status.ts < answer.ts
     for step in (
-        "Searched the registry",
+        "Looked for a tool",
         "Closest: read_page",
-        "Built fetch_url v1",
+        "Built “fetch url”",
+        "fetch_url v1",
         f'"url": "{site.url}/a"',
         "page /a",
     ):
         assert step in status.shown
-    assert re.search(r"Ran fetch_url v1 · [\d.]+ m?s", status.shown)
-    assert re.search(r"fetch_url v1 · 127\.0\.0\.1\S* · [\d.]+ m?s · [\d,]+ tokens · \$0\.\d+", answer.shown)
+    assert re.search(r"Ran “fetch url” · [\d.]+ m?s", status.shown)
+    receipt = r"Used “fetch url” · Reached 127\.0\.0\.1\S* · Took [\d.]+ m?s · fetch_url v1 · [\d,]+ tokens · \$0\.\d+"
+    assert re.search(receipt, answer.shown)
     assert len(model.requests) == 2
 
     await bot.restart()
@@ -49,7 +51,7 @@ async def test_a_tool_is_built_run_remembered_and_reused(bot, slack, model, site
 async def test_steps_show_while_the_tool_runs(bot, slack, model, site):
     model.script(build_fetch(f"{site.url}/hang"), "Done.")
     ts = await slack.mention(slack.alice, slack.general, "fetch it")
-    await slack.until(lambda: any("Running fetch_url v1" in each.shown for each in bot.statuses(slack.general, ts)))
+    await slack.until(lambda: any("Running “fetch url”" in each.shown for each in bot.statuses(slack.general, ts)))
     assert not bot.answers(slack.general, ts)
     site.release.set()
     await bot.answer(slack.general, ts)
@@ -119,5 +121,5 @@ async def test_stop_kills_the_tool_and_only_the_asker_may_press_it(bot, slack, m
     await slack.click(slack.alice, status, "Stop")
     assert (await bot.answer(slack.general, ts)).markdown == "Stopped."
     await eventually(lambda: not bot.deno_processes())
-    assert "Stopped fetch_url v1" in (await bot.settled_status(slack.general, ts)).shown
+    assert "Stopped “fetch url”" in (await bot.settled_status(slack.general, ts)).shown
     assert (await bot.ask(slack.alice, slack.general, "hello?", "Hello.", thread=ts)).markdown == "Hello."

@@ -213,7 +213,7 @@ async def test_wordy_steps_fit_one_status_message(bot, slack, plan_blocks):
     calls = sum([execute("echo", args)] * 24, build("echo", "console.log(args.text)", args))
     answer = await bot.ask(slack.alice, slack.general, "go", calls, "Done.")
     status = await bot.settled_status(slack.general, answer.thread_ts)
-    assert "Ran echo v1" in status.shown and "earlier steps not shown" in status.shown
+    assert "Ran “echo”" in status.shown and "earlier steps not shown" in status.shown
 
 
 async def test_a_link_to_a_package_named_here_stays_whole(bot, slack):

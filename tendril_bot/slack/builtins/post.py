@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import json
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from tendril_bot.domain import Definition, Destination, Invoke, Json, Message, Refusal, dm_audience
@@ -19,6 +19,7 @@ from tendril_bot.slack.delivery.outgoing import MAX_UPLOADS, OutgoingFiles
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.inbound.content import MENTION
 from tendril_bot.slack.readers import resolve_destination
+from tendril_bot.slack.reply.mentions import Mentions
 from tendril_bot.slack.views import blocks, markdown
 from tendril_bot.slack.views.answer import MAX_PARTS, answer_messages, posted_for
 from tendril_bot.store.deliveries import Delivery, Payload, Post, Upload
@@ -80,7 +81,7 @@ class Posting:
     async def needs(self, args: Json, context: RunContext) -> Needs:
         if not args.get("text", "").strip() and not args.get("files"):
             raise Refusal("Give `text` or `files` to post.")
-        _parts(args, may_mention=())
+        _parts(markdown.defuse(args.get("text", "")), args)
         target = await self._target(args, context)
         if target.id == context.caller.person.id or _is_this_channel(target, context):
             return Needs(changes=True)
@@ -103,7 +104,8 @@ class Posting:
         if earlier is None or earlier.refusal:
             byline = posted_for(context.caller.person.name, request.schedule_id)
             people = await self._may_mention(workspace, request, args.get("text", ""), context)
-            first, *others = answer_messages(_parts(args, people), [blocks.context(byline)])
+            text = await Mentions(workspace, people).written(args.get("text", ""))
+            first, *others = answer_messages(_parts(text, args), [blocks.context(byline)])
             payloads: list[Payload] = [Post(message=first, key=key), *(Post(message=message) for message in others)]
             payloads += await asyncio.to_thread(self._set_aside, request, files, byline)
             # Without `im:write`, a lost post can be looked for only in a DM whose own id is known.
@@ -170,8 +172,8 @@ def _is_typed_by_the_asker(context: RunContext) -> bool:
     return is_direct and bool(context.caller.also_sees)
 
 
-def _parts(args: Json, may_mention: Collection[str]) -> list[str]:
-    parts = markdown.split(markdown.narrowed(markdown.defuse(args.get("text", ""), may_mention)))
+def _parts(text: str, args: Json) -> list[str]:
+    parts = markdown.split(markdown.narrowed(text))
     if len(parts) > MAX_PARTS:
         raise Refusal(f"Nothing was posted. This text would take more than {MAX_PARTS} messages. Post it as a file.")
     return parts or [f"Attached: {count(len(args['files']), 'file')}."]

@@ -1,7 +1,7 @@
 """What a finished turn leaves in Slack: its answer in parts, and its files."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from tendril_bot.slack.delivery.outgoing import MAX_UPLOADS, OutgoingFiles
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.delivery.private_reply import MAX_PRIVATE_PARTS
 from tendril_bot.slack.reply.live_answer import LiveAnswer
+from tendril_bot.slack.reply.mentions import Mentions
 from tendril_bot.slack.views import blocks, markdown, mrkdwn
 from tendril_bot.slack.views.answer import (
     MAX_PARTS,
@@ -35,7 +36,7 @@ class TurnEnding:
     workspace: Workspace
     message: Message
     done: Done
-    may_mention: Collection[str]
+    mentions: Mentions
     notices: Sequence[str]
     has_outsiders: bool
 
@@ -43,7 +44,7 @@ class TurnEnding:
         """Gives the answer's messages. The first ends the stream, if that has shown the answer's start."""
         # Splitting is bounded by what could be shown, however long the answer is.
         room = MAX_PARTS * markdown.PART_BYTES
-        text = markdown.narrowed(markdown.defuse(self._text[:room], self.may_mention))
+        text = markdown.narrowed(await self.mentions.written(self._text[:room]))
         sent = stream.shown_of(text) if stream else ""
         parts = markdown.split(text, len(sent)) or ["…"]
         notices = self._notices

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import structlog
@@ -11,7 +11,8 @@ from tendril_bot.domain import Message
 from tendril_bot.slack.api.client import NoRoom, SlackDown, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.delivery.place import Address
-from tendril_bot.slack.views.markdown import PART_BYTES, defuse, is_too_wide, read_lines, room
+from tendril_bot.slack.reply.mentions import Mentions
+from tendril_bot.slack.views.markdown import PART_BYTES, is_too_wide, read_lines, room
 from tendril_bot.store.deliveries import Delivery, Unstream
 
 log = structlog.get_logger()
@@ -30,14 +31,14 @@ class LiveAnswer:
         self,
         workspace: Workspace,
         message: Message,
-        may_mention: Collection[str],
+        mentions: Mentions,
         may_start: Callable[[], Awaitable[bool]],
         started: Callable[[str], Awaitable[None]],
     ) -> None:
         """`started` is given a reference to the stream: one just before it is started, and a better one after."""
         self._workspace = workspace
         self._message = message
-        self._may_mention = may_mention
+        self._mentions = mentions
         self._may_start = may_start
         self._started = started
         self._text = ""
@@ -73,7 +74,7 @@ class LiveAnswer:
 
     async def _keep_streaming(self) -> None:
         while not await self._is_closed_within(LATER_PAUSE if self.ts else FIRST_PAUSE):
-            ready = self._ready()
+            ready = await self._ready()
             if len(ready) <= len(self.sent) or len(ready) < MIN_CHARS:
                 continue
             if self.ts is None and not await self._can_start():
@@ -94,14 +95,11 @@ class LiveAnswer:
                 return
             self.is_uncertain = False
 
-    def _ready(self) -> str:
-        """Gives whole words only, so that a mention split between two deltas is defused as one."""
-        text = defuse(self._text, self._may_mention)
-        text = _before_wide_table(text[: room(text)])
-        if not text or text[-1].isspace():
-            return text.rstrip()
-        last_word = text.rsplit(maxsplit=1)[-1]
-        return text.removesuffix(last_word).rstrip()
+    async def _ready(self) -> str:
+        """Gives whole words only, so that a mention split between two deltas is written as one."""
+        text = await self._mentions.written(_whole_words(self._text))
+        fitting = _before_wide_table(text[: room(text)])
+        return (text if fitting == text else _whole_words(fitting)).rstrip()
 
     async def _can_start(self) -> bool:
         # A stream ends with a call that the answer has to wait for.
@@ -148,3 +146,9 @@ def _before_wide_table(text: str) -> str:
             break
         end += len(line.text)
     return text[:end]
+
+
+def _whole_words(text: str) -> str:
+    if not text or text[-1].isspace():
+        return text
+    return text.removesuffix(text.rsplit(maxsplit=1)[-1])

@@ -185,14 +185,7 @@ class LiveStatus:
         shown_receipt = ""
         if done and outcome == "waiting":
             shown_receipt = receipt(done, with_detail=not self.has_outsiders)
-        return status_message(
-            self._message,
-            steps,
-            outcome,
-            self._workspace.has_plan_blocks,
-            has_failed_runs=done is not None and done.has_failed_runs,
-            receipt=shown_receipt,
-        )
+        return status_message(self._message, steps, outcome, self._workspace.has_plan_blocks, receipt=shown_receipt)
 
 
 def last_edit(of: Message, ts: str | None = None, message: Json | None = None) -> Delivery:

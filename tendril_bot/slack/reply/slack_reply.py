@@ -16,6 +16,7 @@ from tendril_bot.slack.inbound.reading import Reader
 from tendril_bot.slack.reply.ending import TurnEnding
 from tendril_bot.slack.reply.live_answer import LiveAnswer, unstream
 from tendril_bot.slack.reply.live_status import LiveStatus, last_edit
+from tendril_bot.slack.reply.mentions import Mentions
 from tendril_bot.store.deliveries import Delivery, SessionStatus
 
 # How long a turn waits for the last one's answer to land, so that the thread reads in order.
@@ -35,6 +36,7 @@ class SlackReply:
         self._has_outsiders = False
         self._workspace: Workspace | None = None
         self._reader: Reader | None = None
+        self._mentions: Mentions | None = None
         self._status: LiveStatus | None = None
         self._answer: LiveAnswer | None = None
         self._withdrawals: list[asyncio.Task[None]] = []
@@ -68,7 +70,7 @@ class SlackReply:
                 self._answer = LiveAnswer(
                     self._workspace,
                     self._message,
-                    may_mention=self._may_mention,
+                    mentions=self._mentions_in(self._workspace),
                     may_start=self._may_stream,
                     started=self._note_stream,
                 )
@@ -106,12 +108,13 @@ class SlackReply:
             deliveries += self._session_status(self._workspace, "active")
         await self._outbox.send(deliveries, answers=self._message.id)
 
-    @property
-    def _may_mention(self) -> set[str]:
-        people = {self._message.user, *self._message.posting.mention}
-        if self._reader:
-            people |= self._reader.people
-        return people
+    def _mentions_in(self, workspace: Workspace) -> Mentions:
+        if self._mentions is None:
+            people = {self._message.user, *self._message.posting.mention}
+            if self._reader:
+                people |= self._reader.people
+            self._mentions = Mentions(workspace, people)
+        return self._mentions
 
     async def _outcome(self, workspace: Workspace, done: Done) -> list[Delivery]:
         cards = []
@@ -129,7 +132,7 @@ class SlackReply:
             workspace=workspace,
             message=self._message,
             done=done,
-            may_mention=self._may_mention,
+            mentions=self._mentions_in(workspace),
             notices=notices,
             has_outsiders=self._has_outsiders,
         )

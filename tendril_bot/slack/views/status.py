@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tendril_bot.domain import Act, Json, Message, Observe, Outcome
-from tendril_bot.domain.text import clip, count, duration, well_formed
+from tendril_bot.domain.text import clip, count, duration, plain_name, well_formed
 from tendril_bot.slack.views import blocks
 from tendril_bot.slack.views.markdown import escape
 
@@ -37,9 +37,14 @@ class Step:
 
     @property
     def title(self) -> str:
-        if self.end is None:
-            return self.act.title
-        return f"{self.end.title} · {duration(self.end.seconds)}"
+        event = self.end or self.act
+        title = event.title.replace(event.subject, plain_name(event.subject), 1) if event.subject else event.title
+        return f"{title} · {duration(self.end.seconds)}" if self.end else title
+
+    @property
+    def detail(self) -> str:
+        """The exact name, version and arguments, which show only to whoever opens the step."""
+        return f"{(self.end or self.act).subject} {self.act.detail}".strip()
 
     @property
     def uses_a_tool(self) -> bool:
@@ -48,10 +53,10 @@ class Step:
     def without_detail(self) -> "Step":
         """Gives the step with no names, arguments or output, for readers from another organisation."""
         running, ended = _TITLES_WITHOUT_DETAIL[self.act.kind]
-        act = replace(self.act, title=running, detail="")
+        act = replace(self.act, title=running, detail="", subject="")
         if self.end is None:
             return Step(act)
-        return Step(act, replace(self.end, title=ended, detail=""))
+        return Step(act, replace(self.end, title=ended, detail="", subject=""))
 
 
 def marker_name(message: Message) -> str:
@@ -64,7 +69,6 @@ def status_message(
     outcome: Outcome | None,
     as_plan: bool,
     *,
-    has_failed_runs: bool = False,
     receipt: str = "",
 ) -> Json:
     """With no `outcome` the turn is still running, and the message has a Stop button."""
@@ -73,7 +77,7 @@ def status_message(
     while len(shown) > 1 and blocks.size([render(step) for step in shown]) > blocks.MESSAGE_CHARS - len(receipt):
         del shown[0]
 
-    headline = _headline(steps, outcome, has_failed_runs, as_plan)
+    headline = _headline(steps, outcome, as_plan)
     if hidden := len(steps) - len(shown):
         headline += f" ({count(hidden, 'earlier step')} not shown)"
     if as_plan and shown:
@@ -104,7 +108,7 @@ def interrupted(found: list[Json]) -> Json:
     return {"text": "Interrupted", "blocks": [headline | blocks.context("*Interrupted*"), *steps]}
 
 
-def _headline(steps: list[Step], outcome: Outcome | None, has_failed_runs: bool, as_plan: bool) -> str:
+def _headline(steps: list[Step], outcome: Outcome | None, as_plan: bool) -> str:
     if outcome is None:
         running = [step for step in steps if step.end is None]
         # Slack folds a plan up on every edit, so its title is all that people see without a click.
@@ -114,15 +118,16 @@ def _headline(steps: list[Step], outcome: Outcome | None, has_failed_runs: bool,
             return f"Thinking, after: {steps[-1].title}"
         return "Working on it"
     ends = [step.end for step in steps if step.end and step.uses_a_tool and step.act.parent is None]
-    if outcome == "answered" and (has_failed_runs or (ends and not ends[-1].ok)):
+    # A turn that went on to something that worked has recovered.
+    if outcome == "answered" and ends and not ends[-1].ok:
         return "Finished with errors"
     return _HEADLINES[outcome]
 
 
 def _task_card(step: Step) -> Json:
     card: Json = {"type": "task_card", "task_id": step.act.step, "title": _as_title(_indented(step))}
-    if step.act.detail:
-        card["details"] = blocks.literal(step.act.detail)
+    if step.detail:
+        card["details"] = blocks.literal(step.detail)
     if step.end is None:
         return card | {"status": "in_progress"}
     if step.end.detail:
@@ -138,8 +143,8 @@ def _plain_step(step: Step) -> str:
     else:
         icon = _FAILED
     line = f"{icon} {escape(_indented(step))}"
-    if step.act.detail:
-        line += f"  `{escape(step.act.detail).replace('`', 'ˋ')}`"
+    if step.detail:
+        line += f"\n`{escape(step.detail).replace('`', 'ˋ')}`"
     if step.end and step.end.detail:
         line += f"\n{escape(step.end.detail)}"
     return line
