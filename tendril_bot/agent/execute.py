@@ -13,7 +13,7 @@ from tendril_bot.registry import parse_args
 from tendril_bot.registry.definition import parse_flag
 from tendril_bot.running.approvals import NeedsApproval
 from tendril_bot.running.context import AskPeople, RunContext
-from tendril_bot.secrets.vault import MissingSecrets
+from tendril_bot.secrets.errors import MissingSecrets
 
 ERROR_CHARS = 4000
 CHILDREN_SHOWN = 8

@@ -31,7 +31,7 @@ from tendril_bot.domain import (
 from tendril_bot.domain.text import one_line
 from tendril_bot.registry import UnknownTool
 from tendril_bot.sandbox import Folder
-from tendril_bot.secrets.vault import MissingSecrets
+from tendril_bot.secrets.errors import MissingSecrets
 from tendril_bot.services import Services
 
 DETAIL_CHARS = 250

@@ -2,17 +2,17 @@
 
 import sys
 from getpass import getpass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tendril_bot.cli.context import AsJson, Audience, Workspace, operate, start
+from tendril_bot.cli.context import AsJson, Audience, Workspace, operate
 from tendril_bot.domain import EVERYONE, LOCAL_WORKSPACE, Caller, Json, Refusal
 from tendril_bot.local.screen import remark, say, say_json, say_table
 
 if TYPE_CHECKING:
     from tendril_bot.secrets.errors import BadField
-    from tendril_bot.secrets.vault import SecretDraft
     from tendril_bot.services import Services
     from tendril_bot.store.secrets import Policy, Secret
 
@@ -33,82 +33,80 @@ def set_(
     allow_in_query: Annotated[bool, typer.Option("--allow-in-query", help="Let it go in a URL's query too.")] = False,
     workspace: Workspace = LOCAL_WORKSPACE,
     kind: Annotated[
-        str, _option("--kind", "KIND", "token (the default), oauth-client, oauth-user, aws, url or postgres.")
-    ] = "token",
+        str, _option("--kind", "KIND", "token (the default), oauth-client, oauth-user, aws, url, postgres or webhook.")
+    ] = "",
+    scheme: Annotated[
+        str, _option("--scheme", "SCHEME", "Webhook: github, stripe, linear, pagerduty, sentry, standard or bearer.")
+    ] = "",
+    ca: Annotated[str, _option("--ca", "FILE", "PostgreSQL: the certificate of a private authority, or none.")] = "",
     client_id: Annotated[str, _option("--client-id", "ID", "OAuth: the client's id.")] = "",
     token_url: Annotated[str, _option("--token-url", "URL", "OAuth: where tokens come from.")] = "",
     authorize_url: Annotated[str, _option("--authorize-url", "URL", "OAuth: where a person signs in.")] = "",
     scopes: Annotated[Many, _option("--scope", "SCOPE", "OAuth: the scopes to ask for. Repeatable.")] = None,
     resource: Annotated[str, _option("--resource", "URL", "OAuth: the server that a token is for.")] = "",
+    audience: Annotated[str, _option("--audience", "API", "OAuth: the API that a token is for, at Auth0.")] = "",
+    issuer: Annotated[str, _option("--issuer", "URL", "OAuth: the provider that must answer a sign-in.")] = "",
     access_key_id: Annotated[str, _option("--access-key-id", "ID", "AWS: the id of the key.")] = "",
     role_arn: Annotated[str, _option("--role-arn", "ARN", "AWS: a role to assume, in place of a key.")] = "",
     region: Annotated[str, _option("--region", "REGION", "AWS: where the host does not tell.")] = "",
     service: Annotated[str, _option("--service", "SERVICE", "AWS: where the host does not tell.")] = "",
     open_reads: Annotated[
-        bool, typer.Option("--open-reads", help="A tool that only reads from these hosts needs no approval.")
-    ] = False,
+        bool | None, typer.Option(help="A tool that only reads from these hosts needs no approval.", show_default=False)
+    ] = None,
     reads: Annotated[Many, _option("--reads", '"POST /PATH"', "This counts as a read. Repeatable.")] = None,
     channels: Annotated[Many, _option("--channel", "ID", "It works only here. Repeatable.")] = None,
     users: Annotated[Many, _option("--user", "ID", "It works only for them. Repeatable.")] = None,
     approvers: Annotated[Many, _option("--approver", "ID", "One of these confirms each write. Repeatable.")] = None,
 ) -> None:
-    """Set a secret for the whole workspace, from a hidden prompt or stdin."""
+    """Set a secret for the whole workspace, from a hidden prompt or stdin.
+
+    Set again, it keeps each part of its policy that is not named. `none` empties a list, as in `--approver none`.
+    """
     from tendril_bot.secrets.errors import BadField
-    from tendril_bot.secrets.vault import SecretDraft
     from tendril_bot.store.secrets import Options, Policy
 
     options = Options(
+        scheme=scheme,
+        ca=_read_certificates(ca),
         client_id=client_id,
         token_url=token_url,
         authorize_url=authorize_url,
         scope=" ".join(scopes or ()),
         resource=resource,
+        audience=audience,
+        issuer=issuer,
         access_key_id=access_key_id,
         role_arn=role_arn,
         region=region,
         service=service,
     )
-    policy = Policy(
-        open_reads=open_reads,
-        reads=tuple(reads or ()),
-        channels=tuple(channels or ()),
-        users=tuple(users or ()),
-        approvers=tuple(approvers or ()),
-    )
+    lists = {"reads": reads, "channels": channels, "users": users, "approvers": approvers}
+    named: Json = {field: _entries(given) for field, given in lists.items() if "".join(given or ()).strip()}
+    if open_reads is not None:
+        named["open_reads"] = open_reads
+
+    async def check(services: "Services", caller: Caller) -> "Secret":
+        try:
+            return await services.vault.draft(
+                caller,
+                name,
+                hosts or (),
+                shared=True,
+                allow_in_query=allow_in_query,
+                kind=kind,
+                options=options,
+                policy=Policy(**named),
+            )
+        except BadField as bad:
+            raise _with_flag(bad) from None
+
     # Checked first, so that nobody types a value in vain.
-    try:
-        draft = SecretDraft.checked(
-            name,
-            hosts or (),
-            kind=kind,
-            options=options,
-            policy=policy,
-            shared=True,
-            workspace=workspace,
-            settings=start(),
-        )
-    except BadField as bad:
-        raise _with_flag(bad) from None
+    draft = operate(workspace, check)
     value = _read_value(draft)
-
-    async def work(services: "Services", caller: Caller) -> None:
-        old = await services.store.secrets.get(workspace, EVERYONE, draft.name)
-        secret = await services.vault.set(
-            caller,
-            draft.name,
-            value,
-            draft.hosts,
-            shared=True,
-            allow_in_query=allow_in_query,
-            kind=kind,
-            options=options,
-            policy=policy,
-        )
-        say(f"Set {secret.name} for {', '.join(secret.hosts)} in the workspace {workspace}.")
-        if old is not None and old.policy not in (Policy(), secret.policy):
-            remark(f"Its policy has changed. Until now it was: {_flags(old.policy)}")
-
-    operate(workspace, work)
+    secret = operate(workspace, lambda services, caller: services.vault.save(caller, draft, value))
+    say(f"Set {secret.name} for {secret.reach} in the workspace {workspace}.")
+    if flags := _flags(secret.policy):
+        remark(f"Its policy is now: {flags}")
 
 
 @app.command("list")
@@ -142,11 +140,27 @@ def connect(name: Name, workspace: Workspace = LOCAL_WORKSPACE) -> None:
     operate(workspace, work)
 
 
-def _read_value(draft: "SecretDraft") -> str:
-    if not draft.kind.takes_value(draft.options):
+def _entries(given: Many) -> list[str]:
+    return [entry for entry in given or () if entry.lower() != "none"]
+
+
+def _read_certificates(path: str) -> str:
+    if path in ("", "none"):
+        return path
+    try:
+        return Path(path).expanduser().read_text("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise Refusal(f"--ca: cannot read {path} ({error.strerror}).") from None
+
+
+def _read_value(draft: "Secret") -> str:
+    from tendril_bot.secrets.kinds import KINDS
+
+    kind = KINDS[draft.kind]
+    if not kind.takes_value(draft.options):
         return ""
     if sys.stdin.isatty():
-        return getpass(f"{draft.kind.value_label} of {draft.name}: ")
+        return getpass(f"{kind.value_label} of {draft.name}: ")
     return sys.stdin.buffer.read().decode("utf-8-sig")
 
 
@@ -160,8 +174,7 @@ def _as_json(secret: "Secret") -> Json:
 
 def _row(secret: "Secret") -> tuple[str, ...]:
     in_query = "yes" if secret.allow_in_query else "no"
-    hosts = ", ".join(secret.hosts)
-    return secret.name, hosts, secret.audience, secret.owner, in_query, secret.kind, _flags(secret.policy)
+    return secret.name, secret.reach, secret.audience, secret.owner, in_query, secret.kind, _flags(secret.policy)
 
 
 def _flags(policy: "Policy") -> str:

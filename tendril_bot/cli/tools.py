@@ -175,7 +175,7 @@ def run(
     """Run a tool, with no model and no approval, and print its output."""
     from tendril_bot.registry import parse_args
     from tendril_bot.running.context import OperatorConsents, RunContext
-    from tendril_bot.secrets.vault import MissingSecrets, NotConnected
+    from tendril_bot.secrets.errors import MissingSecrets, NotConnected
 
     given = parse_args(args)
 

@@ -1,9 +1,12 @@
-"""Host patterns, and the rule for which addresses count as public."""
+"""Host patterns, the hosts that they vouch for, and which addresses count as public."""
 
 import ipaddress
 import re
 from collections.abc import Iterable
+from functools import cache
 from urllib.parse import urlsplit
+
+from publicsuffixlist import PublicSuffixList
 
 from tendril_bot.domain import Refusal
 
@@ -15,6 +18,27 @@ _NEVER_PUBLIC = tuple(
     ipaddress.ip_network(network)
     for network in ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2001::/23", "2002::/16", "3fff::/20")
 )
+# Anyone can get a name under these, though the Public Suffix List does not say so, or not for every service.
+_RENTED = (
+    "*.amazonaws.com",
+    "*.amazonaws.com.cn",
+    "*.aws",
+    "*.azure.com",
+    "*.windows.net",
+    "*.aliyuncs.com",
+    "*.backblazeb2.com",
+    "*.cloudflarestorage.com",
+    "*.atlassian.net",
+    "*.force.com",
+    "*.salesforce.com",
+    "*.service-now.com",
+    "*.sharepoint.com",
+    "*.slack.com",
+    "*.snowflakecomputing.com",
+    "*.zendesk.com",
+)
+# AWS's own endpoints, but for those where the path names anyone's bucket or queue.
+_AWS_API = re.compile(r"(api\.)?(?!s3|sqs|queue)[a-z0-9-]+(\.[a-z]{2}(-[a-z]+)+-\d)?\.amazonaws\.com(\.cn)?")
 
 
 def normalise_host(text: str) -> str:
@@ -32,6 +56,11 @@ def normalise_host(text: str) -> str:
 def host_matches(host: str, port: int, patterns: Iterable[str]) -> bool:
     """A pattern without a port matches every port. `*.example.com` matches subdomains, not example.com itself."""
     return any(_matches(host, port, pattern) for pattern in patterns)
+
+
+def vouches_for(host: str, port: int, patterns: Iterable[str]) -> bool:
+    """Like `host_matches`, but a wildcard does not count for a host that may be anyone's, such as a bucket."""
+    return any(_matches(host, port, pattern) and not _spans_owners(pattern, _canonical(host)) for pattern in patterns)
 
 
 def is_public(address: str) -> bool:
@@ -53,6 +82,22 @@ def _matches(host: str, port: int, pattern: str) -> bool:
     if wanted_port not in (None, port):
         return False
     return host.endswith(wanted[1:]) if wanted.startswith("*.") else host == wanted
+
+
+def _spans_owners(pattern: str, host: str) -> bool:
+    wanted, _ = _split(pattern)
+    if not wanted.startswith("*.") or _AWS_API.fullmatch(host):
+        return False
+    if host_matches(host, 0, _RENTED):
+        return True
+    suffix = _public_suffixes().publicsuffix(host) or ""
+    return f".{suffix}".endswith(wanted[1:])
+
+
+@cache
+def _public_suffixes() -> PublicSuffixList:
+    # A company's own top-level name, such as .corp, has one owner.
+    return PublicSuffixList(accept_unknown=False)
 
 
 def _split(text: str) -> tuple[str, int | None]:

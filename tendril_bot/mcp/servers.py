@@ -211,8 +211,8 @@ class Servers:
         secret = await self._store.secrets.get(server.workspace, EVERYONE, name)
         if secret is None:
             raise BadField("secret", f"The workspace has no secret named {name}. Set it first.")
-        if secret.kind == "postgres":
-            raise BadField("secret", f"{name} is a database's address, which no MCP server can use.")
+        if secret.kind in ("postgres", "webhook"):
+            raise BadField("secret", f"{name} is of the kind {secret.kind}, which no MCP server can use.")
         url = URL(server.url)
         if not host_matches(url.raw_host or "", url.port or 0, secret.hosts):
             raise BadField("secret", f"{name} may be sent only to {', '.join(secret.hosts)}, not to {url.raw_host}.")

@@ -19,17 +19,24 @@ LIST_CHARS = 400
 
 
 def describe(secret: Secret) -> str:
-    """Gives one line: the secret's hosts and kind, how to use it, and what counts as a read."""
+    """Gives one line: the secret's hosts and kind, how to use it, whose it is, and who must agree."""
     kind = KINDS[secret.kind]
     sentences = [
-        f"{secret.name} for {clip(', '.join(secret.hosts), LIST_CHARS)} ({kind.name}).",
+        f"{secret.name} for {clip(secret.reach, LIST_CHARS)} ({kind.name}).",
         kind.usage.format(placeholder(secret.name)),
     ]
+    if secret.is_personal:
+        sentences.append("Personal: it serves only the asker, who first confirms any use outside their DM.")
+    if not kind.is_sent:
+        return " ".join(sentences)
     if secret.allow_in_query:
         sentences.append("It may go in a query too.")
     sentences.append(f"Reads: {reads_of(secret)}.")
     if secret.policy.open_reads:
         sentences.append("No approval is needed without `writes` if `hosts` lists only these.")
+    if secret.policy.approvers:
+        approvers = clip(", ".join(f"<@{approver}>" for approver in secret.policy.approvers), LIST_CHARS)
+        sentences.append(f"Each write waits for one of these, never the asker: {approvers}.")
     return " ".join(sentences)
 
 
@@ -126,13 +133,16 @@ class HeaderAuthorizer:
 async def _admit(use: Use, request: Outgoing, writes: bool) -> bool:
     """Refuses a request that the secret may not go with. Otherwise says whether it only reads."""
     secret = use.secret
+    kind = KINDS[secret.kind]
+    if not kind.is_sent:
+        raise kind.misused(secret)
     host = request.url.raw_host or ""
     port = request.url.port or 0
     if not host_matches(host, port, secret.hosts):
         raise Refusal(f"The secret {secret.name} may be sent only to {', '.join(secret.hosts)}, not to {host}.")
     if request.url.scheme != "https" and not host_matches(host, port, use.settings.private_hosts):
         raise Refusal(f"The secret {secret.name} is sent only over HTTPS. Use an https:// URL.")
-    reads = is_read(request, secret.policy, by_nature=await KINDS[secret.kind].is_read(use, request))
+    reads = is_read(request, secret.policy, by_nature=await kind.is_read(use, request))
     if not reads and not writes:
         raise Refusal(
             f"The secret {secret.name} is sent only with {reads_of(secret)}, because this tool does not declare that"

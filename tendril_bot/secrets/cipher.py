@@ -36,7 +36,9 @@ class Cipher:
     @cached_property
     def _fernet(self) -> Fernet:
         try:
-            return Fernet(self._setting.get_secret_value() if self._setting else self._key_file.read_bytes())
+            key = self._setting.get_secret_value() if self._setting else self._key_file.read_text("utf-8-sig")
+            # openssl writes base64 with + and /, and Fernet takes only the form for URLs.
+            return Fernet(key.strip().strip("\"'").replace("+", "-").replace("/", "_"))
         except (OSError, ValueError):
             raise Refusal(
                 f"The encryption key is missing or damaged. The operator can put back {KEY_FILE} in the data folder,"

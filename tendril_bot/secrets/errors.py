@@ -14,6 +14,10 @@ class BadField(Refusal):
         self.field = field
 
 
+class BadSignature(Refusal):
+    """A webhook did not come from the holder of its secret, or not just now."""
+
+
 class MissingSecrets(Refusal):
     """`wanted` has the name of each secret, with the hosts that it is wanted for."""
 

@@ -10,6 +10,8 @@ from tendril_bot.store.secrets import Policy
 
 MAX_VALUE_CHARS = 8000
 MAX_OPTION_CHARS = 2000
+# The bundle for all regions of Amazon RDS has about half of this.
+MAX_CA_CHARS = 400_000
 MAX_POLICY_ENTRIES = 100
 MAX_READ_CHARS = 200
 
@@ -43,8 +45,9 @@ def clean_hosts(hosts: Sequence[str]) -> tuple[str, ...]:
 
 def clean_option(field: str, text: str) -> str:
     text = " ".join(text.split())
-    if len(text) > MAX_OPTION_CHARS or not text.isprintable():
-        raise BadField(field, f"The {option_label(field)} is one line of up to {MAX_OPTION_CHARS:,} characters.")
+    limit = MAX_CA_CHARS if field == "ca" else MAX_OPTION_CHARS
+    if len(text) > limit or not text.isprintable():
+        raise BadField(field, f"The {option_label(field)} is text of up to {limit:,} characters.")
     return text
 
 
@@ -64,7 +67,8 @@ def clean_policy(policy: Policy, workspace: str) -> Policy:
     for field, given in entries.items():
         if len(given) > MAX_POLICY_ENTRIES:
             raise BadField(field, f"A secret can name up to {MAX_POLICY_ENTRIES} {field}.")
-    return policy.model_copy(update={field: tuple(sorted(given)) for field, given in entries.items()})
+    named = policy.model_fields_set & entries.keys()
+    return policy.model_copy(update={field: tuple(sorted(entries[field])) for field in named})
 
 
 def _clean_read(rule: str) -> str:

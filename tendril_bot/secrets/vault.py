@@ -1,13 +1,13 @@
 """The rules of secrets: who may set one, whom it serves, and how a run gets it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from yarl import URL
 
 from tendril_bot.domain import EVERYONE, Caller, Definition, Done, Message, Refusal, Tool, dm_audience
-from tendril_bot.domain.hosts import host_matches
+from tendril_bot.domain.hosts import host_matches, vouches_for
 from tendril_bot.gateway.injector import placeholder
 from tendril_bot.gateway.outgoing import Authorizer, Outgoing
 from tendril_bot.gateway.scrub import Scrubber
@@ -15,16 +15,14 @@ from tendril_bot.sandbox.job import Job
 from tendril_bot.secrets.authorizers import HeaderAuthorizer, UrlAuthorizer
 from tendril_bot.secrets.cipher import Cipher
 from tendril_bot.secrets.connections import Connections
-from tendril_bot.secrets.errors import BadField, MissingSecrets, NotConnected
-from tendril_bot.secrets.fields import clean_hosts, clean_name, clean_option, clean_policy, clean_value, option_label
+from tendril_bot.secrets.errors import BadField, MissingSecrets
+from tendril_bot.secrets.fields import clean_hosts, clean_name, clean_option, clean_policy, option_label
 from tendril_bot.secrets.kinds import KINDS, SecretKind, kind_named
 from tendril_bot.secrets.kinds.base import Use
+from tendril_bot.secrets.kinds.webhook import Verified, verify
 from tendril_bot.secrets.tokens import Tokens
-from tendril_bot.settings import Settings
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.secrets import Options, Policy, Secret, SecretStore
-
-__all__ = ["MissingSecrets", "NotConnected", "Vault", "clean_hosts", "clean_name", "clean_value"]
 
 
 def why_barred(secret: Secret, caller: Caller) -> str | None:
@@ -57,75 +55,14 @@ def shows_to_others(secret: Secret, caller: Caller) -> bool:
 
 
 def _is_within(pattern: str, patterns: tuple[str, ...]) -> bool:
-    """Says whether one of `patterns` matches every host and port that `pattern` does."""
+    """Says whether one of `patterns` vouches for every host and port that `pattern` does."""
     parts = urlsplit(f"//{pattern}")
     host = parts.hostname or ""
     if host.startswith("*."):
-        host = f"any{host[1:]}"
+        host = f"any.any{host[1:]}"
         patterns = tuple(other for other in patterns if other.startswith("*."))
     # Only a pattern for every port matches port 0.
-    return host_matches(host, parts.port or 0, patterns)
-
-
-@dataclass(frozen=True)
-class SecretDraft:
-    name: str
-    kind: SecretKind
-    hosts: tuple[str, ...]
-    options: Options
-    policy: Policy
-
-    @classmethod
-    def checked(
-        cls,
-        name: str,
-        hosts: Sequence[str],
-        *,
-        kind: str,
-        options: Options,
-        policy: Policy,
-        shared: bool,
-        workspace: str,
-        settings: Settings,
-    ) -> "SecretDraft":
-        """Checks everything but the value."""
-        name = clean_name(name)
-        chosen = kind_named(kind)
-        options = _clean_options(chosen, options)
-        chosen.check_options(options, settings, shared)
-        reach: tuple[str, ...] = ()
-        if "".join(hosts).strip() or not chosen.value_has_host:
-            reach = clean_hosts(hosts)
-        return cls(name=name, kind=chosen, hosts=reach, options=options, policy=clean_policy(policy, workspace))
-
-    def sealed(self, value: str, caller: Caller, cipher: Cipher, *, shared: bool, allow_in_query: bool) -> Secret:
-        value = self.kind.clean_value(value, self.options, cipher.settings)
-        return Secret(
-            workspace=caller.workspace,
-            audience=EVERYONE if shared else dm_audience(caller.person.id),
-            name=self.name,
-            owner=caller.person.id,
-            hosts=self._hosts_with(value),
-            allow_in_query=allow_in_query,
-            ciphertext=cipher.encrypt(value),
-            kind=self.kind.name,
-            options=self.options,
-            policy=self.policy,
-        )
-
-    def _hosts_with(self, value: str) -> tuple[str, ...]:
-        if not self.kind.value_has_host:
-            return self.hosts
-        host, port = self.kind.address(value)
-        if self.hosts:
-            if not host_matches(host, port, self.hosts):
-                raise BadField("hosts", "The URL leads to another host than those named. Name its host, or none.")
-            return self.hosts
-        try:
-            return clean_hosts([host])
-        except Refusal:
-            # A mistyped URL can put a part of the password where the host belongs.
-            raise BadField("value", "The URL's host is malformed.") from None
+    return vouches_for(host, parts.port or 0, patterns)
 
 
 def _clean_options(kind: SecretKind, options: Options) -> Options:
@@ -136,6 +73,39 @@ def _clean_options(kind: SecretKind, options: Options) -> Options:
         if not text and field in kind.required_options:
             raise BadField(field, f"A secret of the kind {kind.name} needs its {option_label(field)}.")
     return Options(**cleaned)
+
+
+def _named_hosts(kind: SecretKind, hosts: Sequence[str]) -> tuple[str, ...]:
+    is_named = bool("".join(hosts).strip())
+    if is_named and not kind.is_sent:
+        raise BadField("hosts", f"A secret of the kind {kind.name} is never sent, so it has no hosts.")
+    if is_named or (kind.is_sent and not kind.value_has_host):
+        return clean_hosts(hosts)
+    return ()
+
+
+def _hosts_with(value: str, draft: Secret) -> tuple[str, ...]:
+    kind = KINDS[draft.kind]
+    if not kind.value_has_host:
+        return draft.hosts
+    host, port = kind.address(value)
+    if draft.hosts:
+        if not host_matches(host, port, draft.hosts):
+            raise BadField("hosts", f"The URL leads to another host than {draft.reach}. Name its host.")
+        return draft.hosts
+    try:
+        return clean_hosts([host])
+    except Refusal:
+        # A mistyped URL can put a part of the password where the host belongs.
+        raise BadField("value", "The URL's host is malformed.") from None
+
+
+def _policy_after(old: Secret, new: Secret) -> Policy:
+    """What the new policy does not name stays. Its leave to read was given for certain hosts, and ends with them."""
+    kept = old.policy
+    if (old.kind, sorted(old.hosts)) != (new.kind, sorted(new.hosts)):
+        kept = kept.model_copy(update={"open_reads": False, "reads": ()})
+    return kept.model_copy(update=new.policy.model_dump(exclude_unset=True))
 
 
 class Vault:
@@ -156,34 +126,71 @@ class Vault:
         *,
         shared: bool,
         allow_in_query: bool = False,
-        kind: str = "token",
+        kind: str = "",
         options: Options | None = None,
         policy: Policy | None = None,
     ) -> Secret:
         """A shared secret serves the workspace; any other serves only this person. No `value` keeps the stored one."""
+        draft = await self.draft(
+            caller, name, hosts, shared=shared, allow_in_query=allow_in_query, kind=kind, options=options, policy=policy
+        )
+        return await self.save(caller, draft, value)
+
+    async def draft(
+        self,
+        caller: Caller,
+        name: str,
+        hosts: Sequence[str],
+        *,
+        shared: bool,
+        allow_in_query: bool,
+        kind: str,
+        options: Options | None,
+        policy: Policy | None,
+    ) -> Secret:
+        """Checks everything but the value. With neither a kind nor hosts, a secret that exists keeps its own."""
         if shared and not caller.person.is_admin:
             raise Refusal("Only an admin can set a secret for the whole workspace. You can set one for yourself.")
-        draft = SecretDraft.checked(
-            name,
-            hosts,
-            kind=kind,
-            options=options or Options(),
-            policy=policy or Policy(),
-            shared=shared,
+        name = clean_name(name)
+        audience = EVERYONE if shared else dm_audience(caller.person.id)
+        options = options or Options()
+        old = await self._store.get(caller.workspace, audience, name)
+        if old is not None and not kind and not hosts:
+            kind = old.kind
+            hosts = old.hosts
+            allow_in_query |= old.allow_in_query
+            options = old.options.model_copy(update=options.model_dump(exclude_defaults=True))
+        chosen = kind_named(kind or "token")
+        if old is not None and old.kind == chosen.name and not options.ca:
+            options = options.model_copy(update={"ca": old.options.ca})
+        return Secret(
             workspace=caller.workspace,
-            settings=self.settings,
+            audience=audience,
+            name=name,
+            owner=caller.person.id,
+            options=chosen.clean_options(_clean_options(chosen, options), self.settings, shared),
+            hosts=_named_hosts(chosen, hosts),
+            allow_in_query=allow_in_query,
+            ciphertext=b"",
+            kind=chosen.name,
+            policy=clean_policy(policy or Policy(), caller.workspace),
         )
-        old = None
-        if value is None:
-            audience = EVERYONE if shared else dm_audience(caller.person.id)
-            old = await self._store.get(caller.workspace, audience, draft.name)
-            value = self._cipher.decrypt(old.ciphertext) if old and old.kind == draft.kind.name else ""
-        secret = draft.sealed(value, caller, self._cipher, shared=shared, allow_in_query=allow_in_query)
-        if old is not None and value:
+
+    async def save(self, caller: Caller, draft: Secret, value: str | None) -> Secret:
+        old = await self._store.get(draft.workspace, draft.audience, draft.name)
+        kept = ""
+        if value is None and old is not None and old.kind == draft.kind:
+            kept = self._cipher.decrypt(old.ciphertext)
+        value = KINDS[draft.kind].clean_value(value or kept, draft.options, self.settings)
+        secret = replace(draft, hosts=_hosts_with(value, draft), ciphertext=self._cipher.encrypt(value))
+        if old is not None:
+            secret = replace(secret, policy=_policy_after(old, secret))
+        if old is not None and kept:
             # Or else an admin could send somebody else's value to a host of their own, and read it there.
             if not old.has_reach_of(secret):
                 raise BadField("value", "To change anything but a secret's policy, enter its value again.")
-            secret = replace(secret, owner=old.owner)
+            if await _has_owner(old, caller):
+                secret = replace(secret, owner=old.owner)
         secret = replace(secret, id=await self._store.put(secret))
         await self._audit.record(caller, "secret_set", secret.name, hosts=secret.hosts, audience=secret.audience)
         return secret
@@ -230,7 +237,7 @@ class Vault:
             raise MissingSecrets(needed_by, missing)
         secrets = [_first_allowed(name, candidates, caller) for name in names]
         for secret in secrets:
-            if secret.owner != caller.person.id and not await caller.is_active(secret.owner):
+            if not await _has_owner(secret, caller):
                 raise Refusal(
                     f"The secret {secret.name} was set by someone whose account is deactivated, so it no longer works."
                     " An admin can set it again."
@@ -289,6 +296,12 @@ class Vault:
         request = await UrlAuthorizer(uses, writes=True).authorize(replace(request, headers=headers))
         return await HeaderAuthorizer(uses, writes=True).authorize(request)
 
+    def verify_webhook(self, secret: Secret, headers: Mapping[str, str], body: bytes) -> Verified:
+        """Takes the body as it arrived. Raises `BadSignature` unless the secret's holder has just sent it."""
+        if secret.kind != "webhook":
+            raise KINDS[secret.kind].misused(secret)
+        return verify(secret.options.scheme, self._cipher.decrypt(secret.ciphertext), headers, body)
+
     def use(self, caller: Caller, secret: Secret, scrubber: Scrubber) -> Use:
         return Use(
             secret=secret,
@@ -307,6 +320,10 @@ class Vault:
         secrets = await self._store.in_workspace(caller.workspace)
         secrets = [secret for secret in secrets if secret.audience in audiences]
         return sorted(secrets, key=lambda secret: audiences.index(secret.audience))
+
+
+async def _has_owner(secret: Secret, caller: Caller) -> bool:
+    return secret.owner == caller.person.id or await caller.is_active(secret.owner)
 
 
 def _is_visible(secret: Secret, caller: Caller) -> bool:

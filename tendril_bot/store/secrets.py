@@ -117,10 +117,18 @@ class Options(Form, frozen=True):
     scope: str = ""
     # The server that an OAuth token is for (RFC 8707).
     resource: str = ""
+    # Auth0's name for the API that a token is for.
+    audience: str = ""
+    # The provider that must have answered a sign-in (RFC 9207).
+    issuer: str = ""
     access_key_id: str = ""
     region: str = ""
     service: str = ""
     role_arn: str = ""
+    # How a webhook's sender signs.
+    scheme: str = ""
+    # The certificates, as PEM, of the private authority that vouches for a database.
+    ca: str = ""
 
 
 class Policy(Form, frozen=True):
@@ -147,6 +155,11 @@ class Secret:
     kind: str = "token"
     options: Options = field(default_factory=Options)
     policy: Policy = field(default_factory=Policy)
+
+    @property
+    def reach(self) -> str:
+        """Words where it is used."""
+        return ", ".join(self.hosts) or f"incoming {self.options.scheme} webhooks"
 
     @property
     def is_personal(self) -> bool:

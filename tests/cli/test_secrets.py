@@ -46,7 +46,13 @@ async def test_a_kind_and_a_policy_are_set_and_listed(tendril):
     }
     assert role_secret["options"] == {"role_arn": role}
     assert "--channel C1 --user U1 --approver U2" in (await tendril.ok(*setting, stdin=VALUE)).err
-    assert "Name the hosts" in await tendril.refused("secrets", "set", "KEY", stdin=VALUE)
+    fewer = await tendril.ok(
+        "secrets", "set", "KEY", "--no-open-reads", "--user", "none", "--approver", "", stdin=VALUE
+    )
+    assert 'is now: --reads "POST /graphql" --channel C1 --approver U2\n' in fewer.err
+    assert "Name the hosts" in await tendril.refused("secrets", "set", "NEW", stdin=VALUE)
+    hook = await tendril.ok("secrets", "set", "HOOK", "--kind", "webhook", "--scheme", "github", stdin=VALUE)
+    assert "Set HOOK for incoming github webhooks" in hook.out
 
 
 async def test_the_traceback_of_a_broken_install_holds_no_value(tendril):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, strategies
 
 from tendril_bot.domain import Refusal
-from tendril_bot.domain.hosts import host_matches, is_public, normalise_host
+from tendril_bot.domain.hosts import host_matches, is_public, normalise_host, vouches_for
 from tendril_bot.gateway.upstream import vet
 
 
@@ -83,3 +83,30 @@ def test_a_name_keeps_only_the_addresses_that_may_be_reached():
     assert vet("a.test", 80, addresses, ("10.0.0.1:80",)) == addresses
     with pytest.raises(Refusal, match="TENDRIL_PRIVATE_HOSTS"):
         vet("a.test", 81, ["10.0.0.1"], ("a.test:80",))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "host", "is_vouched_for"),
+    [
+        ("*.amazonaws.com", "ce.us-east-1.amazonaws.com", True),
+        ("*.amazonaws.com", "api.pricing.eu-central-1.amazonaws.com", True),
+        ("*.amazonaws.com", "iam.amazonaws.com", True),
+        ("*.amazonaws.com", "Anyone.S3.amazonaws.com.", False),
+        ("*.amazonaws.com", "api.s3-eu-west-1.amazonaws.com", False),
+        ("*.amazonaws.com", "s3.eu-west-1.amazonaws.com", False),
+        ("*.amazonaws.com", "sqs.eu-west-1.amazonaws.com", False),
+        ("*.amazonaws.com", "abc.execute-api.eu-west-1.amazonaws.com", False),
+        ("*.amazonaws.com", "ec2-192-0-2-1.compute-1.amazonaws.com", False),
+        ("*.eu-west-1.es.amazonaws.com", "search-anyone.eu-west-1.es.amazonaws.com", False),
+        ("ours.s3.amazonaws.com", "ours.s3.amazonaws.com", True),
+        ("*.herokuapp.com", "anyone.herokuapp.com", False),
+        ("*.googleapis.com", "anyone.storage.googleapis.com", False),
+        ("*.atlassian.net", "anyone.atlassian.net", False),
+        ("*.co.uk", "anyone.co.uk", False),
+        ("*.example.co.uk", "api.example.co.uk", True),
+        ("*.corp", "wiki.corp", True),
+        ("*.example.com", "example.org", False),
+    ],
+)
+def test_a_wildcard_does_not_vouch_for_a_host_that_may_be_anyones(pattern, host, is_vouched_for):
+    assert vouches_for(host, 443, [pattern]) == is_vouched_for

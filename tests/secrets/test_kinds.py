@@ -1,14 +1,21 @@
 """The rules that all kinds of secret share, and secret URLs."""
 
 import asyncio
+import base64
+import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
+from pydantic import SecretStr
 
-from tendril_bot.domain import Refusal
+from tendril_bot.domain import Definition, Refusal
 from tendril_bot.secrets import host_requests
+from tendril_bot.secrets.authorizers import describe
+from tendril_bot.secrets.cipher import Cipher
 from tendril_bot.secrets.errors import BadField
 from tendril_bot.secrets.oauth import discover
+from tendril_bot.secrets.vault import is_open_read
 from tendril_bot.store.secrets import Options, Policy
 from tests.registry.cast import ADMIN, ANA, BEN, dm, public
 from tests.secrets.desk import HOLE, request
@@ -126,3 +133,53 @@ async def test_a_policy_says_where_and_for_whom_a_secret_works(desk):
 
     with pytest.raises(Refusal, match="enter its value again"):
         await desk.set(None, "another.test")
+
+
+async def test_a_secret_that_is_set_again_keeps_what_is_not_named(desk):
+    policy = Policy(open_reads=True, reads=("POST /search",), channels=("C1",), users=("U1",), approvers=("U2",))
+    first = await desk.set("dummy", "a.test", kind="oauth-client", options=CLIENT, allow_in_query=True, policy=policy)
+    rotated = await desk.set("dummy-new")
+    assert (rotated.id, rotated.policy) == (first.id, policy) and rotated.has_reach_of(first)
+
+    moved = await desk.set("dummy", "b.test", policy=Policy(users=()))
+    assert moved.policy == Policy(channels=("C1",), approvers=("U2",))
+
+
+async def test_an_edit_keeps_the_owner_unless_they_are_deactivated(desk):
+    await desk.set("dummy", "a.test")
+    gone = set()
+
+    async def is_active(person):
+        return person not in gone
+
+    other_admin = replace(public(replace(BEN, is_admin=True)), lookup=SimpleNamespace(is_active=is_active))
+    assert (await desk.vault.set(other_admin, "KEY", None, ["a.test"], shared=True)).owner == ADMIN.id
+    gone.add(ADMIN.id)
+    await desk.vault.set(other_admin, "KEY", None, ["a.test"], shared=True)
+    assert [secret.owner for secret in await desk.vault.named(other_admin, ["KEY"], needed_by="a tool")] == [BEN.id]
+
+
+async def test_the_model_is_told_who_approves_and_whether_a_secret_is_personal(desk):
+    shared = describe(await desk.set("dummy", "a.test", policy=Policy(approvers=("U2", "U3"))))
+    own = describe(await desk.vault.set(dm(ANA), "KEY", "dummy", ["a.test"], shared=False))
+    assert "never the asker: <@U2>, <@U3>" in shared and "Personal" not in shared
+    assert "Personal" in own and "never the asker" not in own
+
+
+async def test_open_reads_do_not_reach_a_bucket_that_only_a_wildcard_names(desk):
+    secret = await desk.set("dummy", "*.amazonaws.com", "ours.s3.amazonaws.com", policy=Policy(open_reads=True))
+    hosts = ["ce.us-east-1.amazonaws.com", "ours.s3.amazonaws.com", "theirs.s3.amazonaws.com", "*.amazonaws.com"]
+    opened = [is_open_read(secret, Definition("tool", "Reads.", hosts=(host,))) for host in hosts]
+    assert opened == [True, True, False, False]
+
+
+def test_every_key_that_openssl_makes_works(settings):
+    def cipher(key):
+        return Cipher(settings.model_copy(update={"secret_key": SecretStr(key)}))
+
+    for seed in range(50):
+        key = random.Random(seed).randbytes(32)
+        sealed = cipher(base64.b64encode(key).decode()).encrypt("dummy")
+        assert cipher(base64.urlsafe_b64encode(key).decode()).decrypt(sealed) == "dummy"
+    with pytest.raises(Refusal, match="32 bytes in base64"):
+        cipher("too-short").encrypt("dummy")

@@ -10,8 +10,8 @@ import pytest
 from tendril_bot.domain import LOCAL_WORKSPACE, Refusal
 from tendril_bot.secrets import connections
 from tendril_bot.secrets.connections import WrongCode, callback_route
+from tendril_bot.secrets.errors import NotConnected
 from tendril_bot.secrets.oauth import discover
-from tendril_bot.secrets.vault import NotConnected
 from tendril_bot.services import open_services
 from tendril_bot.settings import Settings
 from tendril_bot.store.secrets import Policy

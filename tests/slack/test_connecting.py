@@ -155,3 +155,11 @@ async def test_with_open_reads_a_question_to_a_database_takes_no_click(world, sl
     await slack.until(lambda: [file for file in slack.files.values() if file.content])
     assert [file.content.split()[-1] for file in slack.files.values()] == [b"5000"]
     assert url not in sent_out(bot)
+
+
+async def test_the_form_sets_a_webhooks_key_and_adding_it_again_keeps_its_policy(bot, slack):
+    for policy in ({"channels": [slack.general]}, {}):
+        form = await form_of_kind(bot, slack.admin, "webhook", "Sender")
+        saved = await save(bot, slack.admin, form, name="HOOK", option_scheme="stripe", value="dummy", **policy)
+        assert "incoming stripe webhooks" in str(saved)
+        assert (await stored(bot)).policy.channels == (slack.general,)

@@ -6,6 +6,7 @@ from tendril_bot.secrets.kinds.base import SecretKind
 from tendril_bot.secrets.kinds.fixed import TokenKind, UrlKind
 from tendril_bot.secrets.kinds.oauth import OAuthClientKind, OAuthUserKind
 from tendril_bot.secrets.kinds.postgres import PostgresKind
+from tendril_bot.secrets.kinds.webhook import WebhookKind
 
 __all__ = ["KINDS", "SecretKind", "kind_named"]
 
@@ -18,6 +19,7 @@ KINDS: dict[str, SecretKind] = {
         AwsKind(),
         UrlKind(),
         PostgresKind(),
+        WebhookKind(),
     )
 }
 

@@ -31,19 +31,20 @@ class AwsKind(SecretKind):
     value_is_optional = True
     signs = True
 
-    def check_options(self, options: Options, settings: Settings, shared: bool) -> None:
+    def clean_options(self, options: Options, settings: Settings, shared: bool) -> Options:
         for option, (pattern, example) in _FORMS.items():
             given = getattr(options, option)
             if given and not re.fullmatch(pattern, given, re.ASCII):
                 raise BadField(option, f"{given[:100]!r} is not of the right form. Write it like {example}.")
         if options.access_key_id:
-            return
+            return options
         if not options.role_arn:
             raise BadField("access_key_id", "An aws secret needs an access-key-id with its key, or a role-arn.")
         if not shared:
             raise BadField(
                 "role_arn", "The bot's own identity assumes a role, so only an admin sets one, for the workspace."
             )
+        return options
 
     def takes_value(self, options: Options) -> bool:
         return bool(options.access_key_id)

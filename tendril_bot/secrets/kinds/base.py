@@ -47,16 +47,19 @@ class SecretKind:
     required_options: ClassVar[tuple[str, ...]] = ()
     other_options: ClassVar[tuple[str, ...]] = ()
     value_is_optional: ClassVar[bool] = False
+    # Otherwise it only checks what comes in, and has no hosts.
+    is_sent: ClassVar[bool] = True
     # The value names its host, so none need be given.
     value_has_host: ClassVar[bool] = False
     # The placeholder is a whole Authorization header, which `sign` replaces.
     signs: ClassVar[bool] = False
 
-    def check_options(self, options: Options, settings: Settings, shared: bool) -> None:
+    def clean_options(self, options: Options, settings: Settings, shared: bool) -> Options:
         """Raises `BadField` for options that cannot work."""
-        for option in self.required_options:
-            if option.endswith("_url"):
-                checked_url(option, getattr(options, option), settings)
+        for option in ("token_url", "authorize_url", "issuer"):
+            if address := getattr(options, option):
+                checked_url(option, address, settings)
+        return options
 
     def takes_value(self, options: Options) -> bool:
         return True

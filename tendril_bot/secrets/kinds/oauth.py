@@ -15,7 +15,7 @@ class OAuthClientKind(SecretKind):
     value_label = "Client secret"
     usage = 'Send "Authorization: Bearer {}"; it becomes an access token.'
     required_options = ("client_id", "token_url")
-    other_options = ("scope", "resource")
+    other_options = ("scope", "resource", "audience")
 
     async def text(self, use: Use) -> str:
         token = await use.tokens.current(use.secret, NOBODY, partial(_fetch, use))
@@ -29,8 +29,9 @@ class OAuthClientKind(SecretKind):
 
 
 async def _fetch(use: Use, _old: Token | None) -> Token:
-    scope = use.secret.options.scope
-    return await request_token(use.settings, use.secret, use.value, "client_credentials", scope=scope)
+    options = use.secret.options
+    fields = {"scope": options.scope, "audience": options.audience}
+    return await request_token(use.settings, use.secret, use.value, "client_credentials", **fields)
 
 
 class OAuthUserKind(SecretKind):
@@ -41,7 +42,7 @@ class OAuthUserKind(SecretKind):
         'Send "Authorization: Bearer {}"; it becomes the asker\'s own token, and they are asked to connect if need be.'
     )
     required_options = ("client_id", "authorize_url", "token_url")
-    other_options = ("scope", "resource")
+    other_options = ("scope", "resource", "audience", "issuer")
     # A public client has no secret, and relies on PKCE.
     value_is_optional = True
 

@@ -93,7 +93,7 @@ def register(app: AsyncApp, bot: Bot) -> None:
 
 async def open_form(interaction: Interaction, name: str = "", hosts: str = "", asker: str = "") -> None:
     secrets = await interaction.services.vault.visible(await interaction.in_private())
-    existing = [f"{secret.name} ({', '.join(secret.hosts)})" for secret in secrets]
+    existing = [f"{secret.name} ({secret.reach})" for secret in secrets]
     wanted_in_channel = bool(name) and not (interaction.channel or "D").startswith("D")
     shared_first = wanted_in_channel or bool(asker)
     await interaction.open(secret_form(existing, interaction.person.is_admin, shared_first, name, hosts, asker=asker))
@@ -164,7 +164,7 @@ async def _save(form: Interaction) -> str:
             message = {"text": news, "blocks": [blocks.marked(blocks.section(news))]}
             await form.bot.outbox.send([_dm(form, state.asker, message)])
     return (
-        f"Saved {secret.name} for {clip(', '.join(secret.hosts), 1000)}. It serves {serves}."
+        f"Saved {secret.name} for {clip(secret.reach, 1000)}. It serves {serves}."
         f"{policy_words(secret.policy)} If a request needed it, press Retry or ask again."
     )
 
@@ -180,11 +180,14 @@ async def _set(form: Interaction, state: FormState) -> Secret:
         users=_picked(form.view, "users", "selected_users"),
         approvers=_picked(form.view, "approvers", "selected_users"),
     )
+    if not state.is_edit:
+        # This form did not show the policy of a secret that exists, so an empty field does not mean "none".
+        policy = Policy(**policy.model_dump(exclude_defaults=True))
     return await form.services.vault.set(
         await form.in_private(),
         values["name"],
         None if state.is_edit and not value.strip() else value,
-        [values["hosts"] or ""],
+        [values.get("hosts") or ""],
         shared=values["scope"] == "shared",
         allow_in_query=bool(values["in_query"]),
         kind=values.get("kind") or "token",

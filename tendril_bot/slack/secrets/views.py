@@ -9,6 +9,7 @@ from tendril_bot.domain import EVERYONE, Done, Json, Message, Person
 from tendril_bot.domain.text import clip
 from tendril_bot.secrets.connections import LINK_MINUTES
 from tendril_bot.secrets.kinds import KINDS, SecretKind
+from tendril_bot.secrets.kinds.webhook import SCHEMES
 from tendril_bot.slack.views import blocks
 from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window
 from tendril_bot.slack.views.markdown import escape
@@ -30,6 +31,10 @@ _OPTIONS = {
     "token_url": ("Token URL", ""),
     "scope": ("Scopes", "Separated by spaces."),
     "resource": ("Resource", "Only if the provider asks which server the token is for."),
+    "audience": ("Audience", "Only if the provider asks which API the token is for, as Auth0 does."),
+    "issuer": ("Issuer", "If given, a sign-in that another provider answers is refused."),
+    "scheme": ("Sender", "Standard is for Standard Webhooks, and bearer for a token in the Authorization header."),
+    "ca": ("Private authority", "Its certificate, as PEM. Empty keeps the stored one, and none removes it."),
     "access_key_id": ("Access key id", "Give this and its key, or a role."),
     "role_arn": ("Role ARN", "With no key, the bot's own AWS identity assumes it."),
     "region": ("Region", "Only where the host does not tell."),
@@ -133,8 +138,9 @@ def connect_form(secret: Secret, link: str, is_connected: bool, waiting: int | N
 
 def _row(person: Person, secret: Secret) -> Json:
     serves = "the workspace" if secret.audience == EVERYONE else "only you"
-    hosts = escape(clip(", ".join(secret.hosts), 500))
-    text = f"*{secret.name}* ({secret.kind}) serves {serves}, and goes only to {hosts}.{policy_words(secret.policy)}"
+    use = "goes only to" if secret.hosts else "checks"
+    reach = escape(clip(secret.reach, 500))
+    text = f"*{secret.name}* ({secret.kind}) serves {serves}, and {use} {reach}.{policy_words(secret.policy)}"
     if not person.manages(secret.owner):
         return blocks.section(text)
     remove = blocks.button("Remove", "remove_secret", json.dumps([secret.name, secret.audience]))
@@ -203,7 +209,9 @@ def secret_form(
     if existing:
         body.append(blocks.context(f"Already set: {escape('; '.join(existing))}"))
     body += [
-        blocks.field("name", "Name", blocks.text_input(name), "Such as GITHUB_TOKEN. An existing one is replaced."),
+        blocks.field(
+            "name", "Name", blocks.text_input(name), "Such as GITHUB_TOKEN. An existing one keeps its policy."
+        ),
         *_kind_fields(kind, hosts, options, state),
         _scope_field(is_admin, shared_first),
         _tick("in_query", "Options", "It may be sent in a URL's query", in_query),
@@ -216,9 +224,9 @@ def with_kind(view: Json, kind: SecretKind) -> Json:
     """Gives the open form with the fields of another kind. Slack keeps what was typed in the fields that stay."""
     state = FormState.of(view)
     ids = [block["block_id"] for block in view["blocks"]]
-    hosts = view["blocks"][ids.index("hosts")]["element"].get("initial_value", "")
+    hosts = view["blocks"][ids.index("hosts")]["element"].get("initial_value", "") if "hosts" in ids else ""
     before = view["blocks"][: ids.index("kind")]
-    after = view["blocks"][ids.index("hosts") + 1 :]
+    after = view["blocks"][ids.index("scope") :]
     return _modal([*before, *_kind_fields(kind, hosts, Options(), state), *after], state)
 
 
@@ -237,17 +245,29 @@ def _kind_fields(kind: SecretKind, hosts: str, options: Options, state: FormStat
     fields = [chooser | {"dispatch_action": True}]
     for option in (*kind.required_options, *kind.other_options):
         label, hint = _OPTIONS[option]
-        typed = blocks.text_input(getattr(options, option))
+        typed = _option_input(option, getattr(options, option))
         fields.append(blocks.field(option_block(option), label, typed, hint, optional=option in kind.other_options))
 
     value_hint = "Leave it empty to change only the policy." if state.is_edit else ""
     needs_no_value = state.is_edit or kind.value_is_optional
     fields.append(blocks.field("value", kind.value_label, blocks.text_input(), value_hint, optional=needs_no_value))
+    if not kind.is_sent:
+        return fields
     hosts_hint = "Such as api.github.com. Check these with care."
     if kind.value_has_host:
         hosts_hint = "If this is empty, the URL's own host is taken, and shown to everyone whom the secret serves."
     fields.append(blocks.field("hosts", "Hosts", blocks.text_input(hosts), hosts_hint, optional=kind.value_has_host))
     return fields
+
+
+def _option_input(option: str, stored: str) -> Json:
+    if option == "scheme":
+        schemes = {scheme: blocks.option(scheme, scheme) for scheme in SCHEMES}
+        return blocks.choice(list(schemes.values()), schemes.get(stored))
+    if option == "ca":
+        # The stored certificates may be longer than a field can show.
+        return blocks.text_input(multiline=True)
+    return blocks.text_input(stored)
 
 
 def _scope_field(is_admin: bool, shared_first: bool) -> Json:
