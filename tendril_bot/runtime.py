@@ -96,7 +96,7 @@ class Transport:
 
 async def serve_forever(services: Services, mind: "Mind", transport: Transport) -> None:
     """Runs the inbox, the clock and the HTTP server until it is cancelled."""
-    from tendril_bot.secrets.connections import callback_route
+    from tendril_bot.secrets.connections import callback_route, client_route
     from tendril_bot.webserver import HEALTH_SECONDS, health_route, listening
     from tendril_bot.work.clock import Clock
 
@@ -104,7 +104,12 @@ async def serve_forever(services: Services, mind: "Mind", transport: Transport) 
     # The transport may have added built-ins of its own.
     mind.system_prompt = system_prompt(services.runner.built_ins.definitions)
     checks = {transport.name: transport.is_up, "database": lambda: services.store.is_writable(HEALTH_SECONDS)}
-    routes = [health_route(checks), callback_route(services.vault.connections), *transport.routes]
+    routes = [
+        health_route(checks),
+        callback_route(services.vault.connections),
+        client_route(settings),
+        *transport.routes,
+    ]
     # What start-up has loaded stays for good, and scanning it again would stall the loop in a burst.
     gc.freeze()
     async with AsyncExitStack() as stack:

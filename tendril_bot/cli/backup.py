@@ -18,10 +18,11 @@ from filelock import FileLock, Timeout
 
 from tendril_bot.domain import Refusal, Session
 from tendril_bot.sandbox.mirror import local_files, read_file
-from tendril_bot.secrets.cipher import KEY_FILE
+from tendril_bot.secrets.cipher import KEY_FILE, Cipher
 from tendril_bot.settings import MB, Settings
 from tendril_bot.store.database import FILE_NAME
 from tendril_bot.store.move import Move, moving
+from tendril_bot.store.secrets import encrypted_in
 from tendril_bot.store.sqlite import copy_database, is_open_elsewhere, require_sound
 from tendril_bot.store.store import open_database
 
@@ -39,16 +40,17 @@ FILE_COLUMNS = ("session", "folder", "path", "content", "sha256")
 class Backup:
     archive: Path
     files: int = 0
-    has_key: bool = False
     unreadable: list[Path] = field(default_factory=list)
 
 
-def back_up(settings: Settings, target: Path) -> Backup:
+def back_up(settings: Settings, target: Path, with_key: bool = False) -> Backup:
     """`target` is a new file, or a folder to make one in."""
     _require_sqlite(settings, instead="pg_dump")
     data = settings.data_dir
     if not (data / FILE_NAME).is_file():
         raise Refusal(f"There is no database in {data}, so nothing to back up. Check TENDRIL_DATA_DIR.")
+    if with_key and settings.secret_key:
+        raise Refusal("The key is TENDRIL_SECRET_KEY, which never goes into a backup. Leave out --with-key.")
     backup = Backup(target / f"tendril-backup-{_now()}.tar.gz" if target.is_dir() else target)
     if backup.archive.exists():
         raise Refusal(f"{backup.archive} already exists. Name a new file.")
@@ -63,9 +65,8 @@ def back_up(settings: Settings, target: Path) -> Backup:
         draft.touch(0o600)
         with tarfile.open(draft, "w:gz", compresslevel=6, dereference=True) as archive:
             archive.add(database, FILE_NAME)
-            if (data / KEY_FILE).exists():
+            if with_key and (data / KEY_FILE).exists():
                 archive.add(data / KEY_FILE, KEY_FILE)
-                backup.has_key = True
             _add_workspaces(archive, (data / WORKSPACES).resolve(), backup)
         draft.rename(backup.archive)
     return backup
@@ -83,11 +84,26 @@ def restore_from(settings: Settings, archive: Path) -> Path | None:
         require_sound(Path(scratch, FILE_NAME), shown_as=archive)
         if is_open_elsewhere(data / FILE_NAME):
             raise Refusal(f"Another Tendril command, such as chat or acp, is using {data}. End it, then restore.")
+        if (data / KEY_FILE).exists() and not Path(scratch, KEY_FILE).exists():
+            # It is most likely the key that the backup left out.
+            shutil.copy(data / KEY_FILE, scratch)
         kept = _set_aside(data)
         for name in CONTENTS:
             if Path(scratch, name).exists():
                 Path(scratch, name).rename(data / name)
     return kept
+
+
+def needing_key(settings: Settings) -> list[str]:
+    """Names what a database that was just restored holds, and the key at hand cannot open."""
+    cipher = Cipher(settings)
+    locked = []
+    for what, ciphertext in encrypted_in(settings.data_dir / FILE_NAME):
+        try:
+            cipher.decrypt(ciphertext)
+        except Refusal:
+            locked.append(what)
+    return locked
 
 
 def _require_sqlite(settings: Settings, instead: str) -> None:

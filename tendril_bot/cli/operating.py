@@ -94,28 +94,40 @@ def audit(
 @app.command()
 def backup(
     file: Annotated[str, typer.Argument(metavar="[FILE]", help="A new .tar.gz file, or a folder.")] = ".",
+    with_key: Annotated[bool, typer.Option("--with-key", help="Add the key that opens the stored secrets.")] = False,
 ) -> None:
     """Save every workspace to one archive, even while the bot runs."""
     from tendril_bot.cli.backup import back_up
+    from tendril_bot.secrets.cipher import KEY_FILE
 
     if file.endswith("/") and not Path(file).is_dir():
         raise Refusal(f"There is no folder {file}. Create it first.")
-    report = back_up(start(), Path(file))
+    settings = start()
+    report = back_up(settings, Path(file), with_key)
     for path in report.unreadable:
         remark(f"Left out {path}, which cannot be read or lies too deep.")
     say(f"Saved the database and {count(report.files, 'file')} to {report.archive}.")
-    if report.has_key:
+    key = settings.data_dir / KEY_FILE
+    if key.exists() and with_key:
         say("It holds the key to the stored secrets, so keep it as you would keep them.")
+    elif key.exists():
+        say(f"It leaves out {key}, which opens the stored secrets. Keep a copy of that elsewhere, or use --with-key.")
 
 
 @app.command()
 def restore(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
     """Restore a backup, and keep what was there beside it."""
-    from tendril_bot.cli.backup import restore_from
+    from tendril_bot.cli.backup import needing_key, restore_from
 
     settings = start()
     kept = restore_from(settings, file)
     say(f"Restored {file} to {settings.data_dir}." + (f" What was there is now in {kept}." if kept else ""))
+    if locked := needing_key(settings):
+        remark(
+            f"These need the key that the backup was made under: {', '.join(locked)}. Put its secret.key in"
+            f" {settings.data_dir} or set TENDRIL_SECRET_KEY. Without it, set each secret and install the app again."
+            " `tendril backup --with-key` puts the key in an archive."
+        )
 
 
 @app.command()

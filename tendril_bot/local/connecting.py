@@ -8,7 +8,7 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.output import create_output
 
 from tendril_bot.domain import Caller, Refusal
-from tendril_bot.secrets.connections import WrongCode, callback_route
+from tendril_bot.secrets.connections import WrongCode, callback_route, client_route
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
 from tendril_bot.store.secrets import Secret
@@ -24,9 +24,10 @@ async def connect_in_terminal(vault: Vault, caller: Caller, secret: Secret, say:
     settings = vault.settings
     if not settings.public_url:
         settings = settings.model_copy(update={"bind": "127.0.0.1"})
+    routes = [callback_route(vault.connections), client_route(settings)]
     async with AsyncExitStack() as stack:
         try:
-            await stack.enter_async_context(listening(settings, [callback_route(vault.connections)]))
+            await stack.enter_async_context(listening(settings, routes))
         except Refusal:
             # With a public address, it is the running bot that has the port, and it serves the same page.
             if not settings.public_url:

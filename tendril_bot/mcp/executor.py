@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 import mimetypes
 import time
 from collections import defaultdict
@@ -50,18 +51,25 @@ class Content:
     is_structured: bool
 
 
-def read_result(result: Json, tool_name: str, scrubber: Scrubber) -> Content:
+def read_result(result: Json, tool_name: str, scrubber: Scrubber, for_code: bool) -> Content:
     """Takes a valid tools/call result. Blocking."""
     blocks = result["content"]
-    text = "\n".join(filter(None, map(_text, blocks)))
+    texts = list(filter(None, map(_text, blocks)))
+    text = "\n".join(texts)
     with_files = [block for block in blocks if block["type"] in ("image", "audio", "resource")]
     if len(with_files) > MAX_FILES:
         raise Refusal(f"The result has more than {MAX_FILES} files. Ask for fewer.")
     is_error = bool(result.get("isError"))
     structured = result.get("structuredContent")
     is_structured = structured is not None and not (is_error and text) and not _only_wraps(structured, text)
-    if is_structured:
+    if is_structured and _repeats(structured, texts):
         text = compact(structured)
+    elif is_structured and for_code:
+        fields = structured if isinstance(structured, dict) else {"result": structured}
+        text = compact(fields | {"_text": text})
+    elif is_structured:
+        text = f"{text}\n{compact(structured)}"
+        is_structured = False
     return Content(
         text=scrubber.text(text),
         files=tuple(_file(block, tool_name, scrubber) for block in with_files),
@@ -82,6 +90,22 @@ def _only_wraps(structured: object, text: str) -> bool:
         return False
     [value] = structured.values()
     return text in (value, compact(value))
+
+
+def _repeats(structured: object, texts: list[str]) -> bool:
+    """Says whether the text is the same value as JSON. A list may come unwrapped, with a block for each item."""
+    values = [_parsed(text) for text in texts]
+    forms = [structured]
+    if isinstance(structured, dict) and len(structured) == 1:
+        forms += structured.values()
+    return not texts or any(form in (values, texts) or [form] == values for form in forms)
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _file(block: Json, tool_name: str, scrubber: Scrubber) -> File:
@@ -161,7 +185,8 @@ class McpExecutor:
         finally:
             if link.has_called and tool.definition.writes:
                 context.written_to.update(link.contacted)
-        return await asyncio.to_thread(read_result, result, tool.name.partition(".")[2], link.scrubber)
+        name = tool.name.partition(".")[2]
+        return await asyncio.to_thread(read_result, result, name, link.scrubber, for_code=context.parent is not None)
 
     async def _call_if_unchanged(
         self, link: ServerLink, tool: Tool, listed: Listed, args: Json, remote: "Remote"

@@ -17,14 +17,13 @@ from tendril_bot.registry import Registry
 from tendril_bot.secrets.errors import BadField, NotConnected
 from tendril_bot.secrets.fields import clean_name as clean_secret_name
 from tendril_bot.secrets.host_requests import require_allowed, secure_url
-from tendril_bot.secrets.oauth import discover
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
 from tendril_bot.store.mcp import Listed, Server, ServerTool
 from tendril_bot.store.store import Store
 
 # Built-ins begin with these.
-RESERVED_NAMES = ("memory", "slack", "sql", "tls")
+RESERVED_NAMES = ("approval", "memory", "model", "slack", "sql", "tls", "web")
 MAX_URL_CHARS = 2000
 
 MAX_SERVERS = 50
@@ -220,6 +219,8 @@ class Servers:
 
     async def _with_own_oauth(self, caller: Caller, server: Server, public_url: str | None) -> Server:
         """Registers the bot with the server's OAuth provider, and keeps the client as a secret like any other."""
+        from tendril_bot.secrets.discovery import discover
+
         name = f"{server.name.upper().replace('-', '_')}_MCP"
         old = await self._replaced_by(server)
         is_ours = old is not None and old.owns_secret and old.secret == name

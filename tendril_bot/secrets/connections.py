@@ -5,7 +5,9 @@ connected only when the person who asked for the link enters that code where the
 gets no token, and connects nothing.
 """
 
+import asyncio
 import hashlib
+import importlib
 import re
 import secrets
 import time
@@ -17,8 +19,16 @@ from pydantic import Field
 
 from tendril_bot.domain import Caller, Refusal, faults
 from tendril_bot.secrets.cipher import Cipher
-from tendril_bot.secrets.oauth import CALLBACK_PATH, callback_url, request_token
+from tendril_bot.secrets.oauth import (
+    CALLBACK_PATH,
+    CLIENT_PATH,
+    callback_url,
+    client_metadata,
+    client_url,
+    request_token,
+)
 from tendril_bot.secrets.tokens import Token, Tokens
+from tendril_bot.settings import Settings
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.forms import Form
 from tendril_bot.store.secrets import ConnectLink, Secret, SecretStore
@@ -103,9 +113,10 @@ class Connections:
             code_challenge=create_s256_code_challenge(pending.verifier),
             code_challenge_method="S256",
             resource=options.resource or None,
+            audience=options.audience or None,
         )
 
-    async def complete(self, state: str, authorization_code: str) -> Confirmation:
+    async def complete(self, state: str, authorization_code: str, iss: str | None) -> Confirmation:
         """Takes the provider's answer. The token is only held, until `confirm`."""
         link = await self._store.links.open(_digest(state))
         secret = await self._store.by_id(link.secret_id) if link else None
@@ -113,6 +124,10 @@ class Connections:
             raise Refusal(_SPENT)
         if not authorization_code:
             raise Refusal("The sign-in was declined or failed, so nothing was connected. Press Connect to try again.")
+        if secret.options.issuer:
+            # In a thread, because Slack's acknowledgements cannot wait for it.
+            discovery = await asyncio.to_thread(importlib.import_module, "tendril_bot.secrets.discovery")
+            await discovery.require_issuer(self._cipher.settings, secret.options.issuer, iss)
         pending = self._pending(link)
         token = await request_token(
             self._cipher.settings,
@@ -161,8 +176,9 @@ def _digest(state: str) -> str:
 
 def callback_route(connections: Connections) -> web.RouteDef:
     async def callback(request: web.Request) -> web.Response:
+        query = request.query
         try:
-            shown = await connections.complete(request.query.get("state", ""), request.query.get("code", ""))
+            shown = await connections.complete(query.get("state", ""), query.get("code", ""), query.get("iss"))
         except Exception as error:
             return _page(f"<h1>Not connected</h1><p>{escape(faults.explain(error))}</p>", status=400)
         person = escape(shown.person_name)
@@ -176,6 +192,16 @@ def callback_route(connections: Connections) -> web.RouteDef:
         )
 
     return web.get(CALLBACK_PATH, callback, allow_head=False)
+
+
+def client_route(settings: Settings) -> web.RouteDef:
+    async def document(_: web.Request) -> web.Response:
+        if not settings.public_url:
+            raise web.HTTPNotFound
+        metadata = client_metadata(settings.public_url, auth_method="none")
+        return web.json_response(metadata | {"client_id": client_url(settings.public_url)})
+
+    return web.get(CLIENT_PATH, document)
 
 
 def _page(html: str, status: int = 200) -> web.Response:

@@ -1,9 +1,12 @@
 """Encrypted secrets, the tokens that they were exchanged for, and the links by which people connect accounts."""
 
 import json
+import sqlite3
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tendril_bot.domain import EVERYONE, Tool
 from tendril_bot.store.database import Database, Row
@@ -265,6 +268,15 @@ class SecretStore:
     async def granted(self, tool: Tool) -> set[int]:
         rows = await self._db.all("SELECT secret_id FROM grants WHERE version_id = ?", (tool.version_id,))
         return {row["secret_id"] for row in rows}
+
+
+def encrypted_in(database: Path) -> list[tuple[str, bytes]]:
+    """Names all that needs the key, in a SQLite file of any format that nothing has open. The file stays as it is."""
+    with closing(sqlite3.connect(f"{database.as_uri()}?immutable=1", uri=True)) as connection:
+        return connection.execute(
+            "SELECT 'the secret ' || name || ' of ' || workspace, ciphertext FROM secrets"
+            " UNION ALL SELECT 'the Slack installation of ' || workspace, ciphertext FROM installations ORDER BY 1"
+        ).fetchall()
 
 
 def _secret(row: Row) -> Secret:

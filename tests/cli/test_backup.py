@@ -48,7 +48,7 @@ async def test_round_trip_with_a_secret_while_the_database_is_in_use(tendril, se
         await Audit(db).record(CALLER, "only_in_the_journal", "x")
         async with db.transaction():
             await Audit(db).record(CALLER, "uncommitted", "x")
-            await tendril.ok("backup", "saved.tar.gz")
+            await tendril.ok("backup", "saved.tar.gz", "--with-key")
     assert stat.S_IMODE((tendril.folder / "saved.tar.gz").stat().st_mode) == 0o600
 
     elsewhere = tendril.folder / "elsewhere"
@@ -64,6 +64,22 @@ async def test_round_trip_with_a_secret_while_the_database_is_in_use(tendril, se
     [kept] = elsewhere.glob("before-restore-*")
     earlier = await tendril.ok("tools", "run", "add", '{"a": 1, "b": 2}', env={"TENDRIL_DATA_DIR": str(kept)})
     assert earlier.out == "3\n"
+
+
+async def test_the_key_is_left_out_and_restore_says_what_needs_it(tendril, service):
+    await tendril.store(service.tool("peek"))
+    await tendril.ok("secrets", "set", "KEY", "--host", "127.0.0.1", stdin="value-1")
+    assert "--with-key" in (await tendril.ok("backup", "saved.tar.gz")).out
+    with tarfile.open(tendril.folder / "saved.tar.gz") as saved:
+        assert "secret.key" not in saved.getnames()
+
+    assert (await tendril.ok("restore", "saved.tar.gz")).err == ""
+    assert (await tendril.ok("tools", "run", "peek")).out == "ticket 7\n"
+
+    elsewhere = {"TENDRIL_DATA_DIR": str(tendril.folder / "elsewhere")}
+    assert "made under: the secret KEY of local." in (await tendril.ok("restore", "saved.tar.gz", env=elsewhere)).err
+    elsewhere["TENDRIL_SECRET_KEY"] = (tendril.data / "secret.key").read_text()
+    assert (await tendril.ok("restore", "saved.tar.gz", env=elsewhere)).err == ""
 
 
 async def test_only_stored_data_goes_in_and_no_link_is_followed(settings, archive, tmp_path):

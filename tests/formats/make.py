@@ -72,7 +72,11 @@ async def main():
     with tempfile.TemporaryDirectory() as folder:
         async with open_world(folder, rate_scale=None) as world:
             await fill(await world.start(**FOR_EVER))
-        print(back_up(world.settings, Path(__file__).with_name(f"format-{len(migrations())}.tar.gz")).archive)
+        print(
+            back_up(
+                world.settings, Path(__file__).with_name(f"format-{len(migrations())}.tar.gz"), with_key=True
+            ).archive
+        )
 
 
 if __name__ == "__main__":

@@ -250,3 +250,22 @@ async def test_a_result_guards_the_thread_and_a_guarded_thread_asks_before_it_re
 
         assert [(need.kind, need.subject) for need in card.needs] == [("host", other.host)] and other.requests == []
         assert (await host.approve(card)).ok
+
+
+async def test_a_result_gives_both_its_text_and_its_structure_unless_they_say_the_same(host, remote):
+    def give(text):
+        blocks = [types.TextContent(text=each) for each in text.split("|") if each]
+        return types.CallToolResult(content=blocks, structured_content={"rows": [{"a": 1}, {"a": 2}]})
+
+    remote.offer("rows", "Lists rows.", give)
+    await host.add("rows")
+    rows = '{"rows": [{"a": 1}, {"a": 2}]}'
+    for same in ("", '{"rows":[{"a":1},{"a":2}]}', '{"a": 1}|{"a": 2}', '[{"a": 1}, {"a": 2}]'):
+        assert (await host.run("desk.rows", {"text": same})).output == rows
+    warning = {"text": "Only 2 of 900 rows."}
+    assert (await host.run("desk.rows", warning)).output == f"Only 2 of 900 rows.\n{rows}"
+
+    definition = Definition("reader", "Asks the desk.", hosts=(), uses=("desk.rows",))
+    code = 'console.log(JSON.stringify(await tools.call("desk.rows", args)));'
+    reader = await host.services.registry.lifecycle.register(MEMBER, definition, code, "")
+    assert json.loads((await host.run(reader, warning)).output) == json.loads(rows) | {"_text": warning["text"]}

@@ -13,8 +13,8 @@ from tendril_bot.domain import Definition, Refusal
 from tendril_bot.secrets import host_requests
 from tendril_bot.secrets.authorizers import describe
 from tendril_bot.secrets.cipher import Cipher
+from tendril_bot.secrets.discovery import discover
 from tendril_bot.secrets.errors import BadField
-from tendril_bot.secrets.oauth import discover
 from tendril_bot.secrets.vault import is_open_read
 from tendril_bot.store.secrets import Options, Policy
 from tests.registry.cast import ADMIN, ANA, BEN, dm, public

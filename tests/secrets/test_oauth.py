@@ -10,8 +10,8 @@ import pytest
 from tendril_bot.domain import LOCAL_WORKSPACE, Refusal
 from tendril_bot.secrets import connections
 from tendril_bot.secrets.connections import WrongCode, callback_route
+from tendril_bot.secrets.discovery import discover
 from tendril_bot.secrets.errors import NotConnected
-from tendril_bot.secrets.oauth import discover
 from tendril_bot.services import open_services
 from tendril_bot.settings import Settings
 from tendril_bot.store.secrets import Policy
@@ -42,7 +42,7 @@ async def secret(desk, provider):
 
 async def connect(vault, provider, secret, caller, account):
     back = await provider.sign_in(await vault.connections.link(caller, secret, provider.bot_url), account)
-    shown = await vault.connections.complete(back.query["state"], back.query["code"])
+    shown = await vault.connections.complete(back.query["state"], back.query["code"], back.query.get("iss"))
     await vault.connections.confirm(caller, secret, shown.code)
 
 
@@ -247,3 +247,15 @@ async def test_a_servers_provider_is_discovered_and_registered_with(open_desk, p
     describe("https://another.test/mcp")
     with pytest.raises(Refusal, match="describes another server"):
         await discover(desk.services.settings, f"{site.url}/mcp", provider.bot_url)
+
+
+async def test_a_sign_in_that_another_provider_answers_gets_no_token(desk, provider):
+    options = provider.for_people.model_copy(update={"issuer": provider.url})
+    secret = await desk.set(CLIENT_SECRET, provider.host, kind="oauth-user", options=options)
+    for iss in ({"iss": "https://another.test"}, {"iss": f"{provider.url}/"}, {}):
+        back = await provider.sign_in(await desk.vault.connections.link(public(ANA), secret, provider.bot_url), "ana")
+        status, page = await visit(back.without_query_params("iss").extend_query(iss))
+        assert (status, "did not come from" in page) == (400, True)
+    assert await provider.seen("grants") == []
+    await connect(desk.vault, provider, secret, public(ANA), "ana")
+    assert await account_of(desk, provider, ANA) == "ana"
