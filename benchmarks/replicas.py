@@ -6,7 +6,6 @@ SQLite runs first, under the same load. The bots, the database and both stand-in
 import argparse
 import asyncio
 import itertools
-import socket
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -17,14 +16,9 @@ from aiohttp import web
 
 from benchmarks.burst import DOUBLE, burst, doubler
 from tests.harness import World, open_world
-from tests.postgres import Postgres
+from tests.postgres import Postgres, free_port
 from tests.replicas.cluster import Cluster
 from tests.slack.test_http import install
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 @asynccontextmanager

@@ -1,5 +1,6 @@
 """A real PostgreSQL server on loopback, made from the programs that this machine has."""
 
+import asyncio
 import base64
 import itertools
 import os
@@ -7,11 +8,25 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import psycopg
 
 KEY = base64.urlsafe_b64encode(b"a dummy key of thirty-two bytes.").decode()
+POOLER = """[databases]
+* = host=127.0.0.1 port={server} user=tendril
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 4
+server_round_robin = 1
+log_connections = 0
+log_disconnections = 0
+"""
 
 
 def on_postgres(url):
@@ -28,6 +43,15 @@ def programs():
     return found[-1].parent if found else None
 
 
+def pgbouncer():
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 class Postgres:
     def __init__(self):
         assert programs(), "These tests need PostgreSQL's initdb. `make test-outside` installs it."
@@ -35,8 +59,7 @@ class Postgres:
         self._numbers = itertools.count()
         # The server refuses to run as root.
         self._user = "nobody" if os.geteuid() == 0 else None
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
 
     def __enter__(self):
         if self._user:
@@ -55,6 +78,29 @@ class Postgres:
 
     def stop(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=fast")
+
+    @asynccontextmanager
+    async def away(self):
+        await asyncio.to_thread(self.stop)
+        try:
+            yield
+        finally:
+            await asyncio.to_thread(self.start)
+
+    @contextmanager
+    def pooled(self, url):
+        """Gives a URL that reaches the same database through pgbouncer in transaction mode."""
+        assert pgbouncer(), "This test needs pgbouncer. `make test-outside` installs it."
+        port = free_port()
+        settings = self._folder / f"pgbouncer-{port}.ini"
+        settings.write_text(POOLER.format(server=self.port, port=port))
+        command = [pgbouncer(), settings]
+        with subprocess.Popen(command, user=self._user, stderr=subprocess.PIPE, text=True) as pooler:
+            try:
+                assert any("process up" in line for line in pooler.stderr)
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                pooler.kill()
 
     @property
     def pid(self):
@@ -76,4 +122,4 @@ class Postgres:
 
 
 if __name__ == "__main__":
-    raise SystemExit(programs() is None)
+    raise SystemExit(not (programs() and pgbouncer()))

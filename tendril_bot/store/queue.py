@@ -210,7 +210,7 @@ class Queue:
     async def _keep_starting(self, work: Callable[[Row], Awaitable[None]]) -> None:
         while True:
             self._changed.clear()
-            if key := self._fairest():
+            if (key := self._fairest()) is not None:
                 self._start(key, work)
                 # One at a time, so that a burst does not hold up acknowledgements.
                 await asyncio.sleep(0)

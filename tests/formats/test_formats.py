@@ -1,14 +1,17 @@
 """What any release stored opens whole in this one, and what a later one stored is left alone."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from tendril_bot.cli.backup import move_to, restore_from
 from tendril_bot.secrets.cipher import KEY_FILE
+from tendril_bot.slack.views.mrkdwn import notice
 from tendril_bot.store.database import FILE_NAME, migrations
 from tests.formats.make import FOR_EVER
 from tests.harness import open_world
@@ -72,6 +75,31 @@ async def test_a_released_format_is_whole_and_usable(archive, tmp_path, database
         if archive.name != "format-4.tar.gz":
             await use_what_format_13_added(bot)
         assert model.violations == []
+
+
+@pytest.mark.outside
+async def test_work_that_waits_in_a_postgres_database_of_format_13_is_done(tmp_path, postgres_url, monkeypatch):
+    async with open_world(tmp_path, rate_scale=None) as bot:
+        slack = bot.slack
+        restore_from(bot.settings, Path(__file__).with_name("format-13.tar.gz"))
+        recreate_threads(bot)
+        released = migrations()[:13]
+        with monkeypatch.context() as patch:
+            patch.setattr("tendril_bot.store.sqlite.migrations", lambda: released)
+            patch.setattr("tendril_bot.store.postgres.migrations", lambda: released)
+            await move_to(bot.settings, postgres_url)
+        with psycopg.connect(postgres_url) as connection:
+            assert connection.execute("SELECT number FROM format").fetchone() == (13,)
+            post = {"channel": slack.general, "message": notice("Stored before.", "stored")}
+            insert = "INSERT INTO outbox (workspace, session, lane, kind, payload) VALUES (%s, '', '', 'post', %s)"
+            connection.execute(insert, (slack.workspace, json.dumps(post)))
+        bot.model.script("Tom.")
+        key = (bot.settings.data_dir / KEY_FILE).read_text()
+        await bot.start(database_url=postgres_url, secret_key=key, **FOR_EVER)
+        for words in ("I was restarted", "Tom.", "Stored before."):
+            await slack.wait_for(slack.general, None, words)
+        await use_what_format_13_added(bot)
+        assert sum("Stored before." in each.shown for each in slack.messages(slack.general)) == 1
 
 
 async def use_what_format_13_added(bot):

@@ -143,13 +143,10 @@ async def test_a_database_restart_loses_and_doubles_nothing(cluster, world, slac
     await slack.mention(slack.alice, slack.general, "queued", threads[0])
     await model.until(lambda: len(model.requests) == 4)
 
-    await asyncio.to_thread(postgres.stop)
-    try:
+    async with postgres.away():
         release.set()
         assert await world.health(unused_tcp_port) == 503
         await asyncio.sleep(4)
-    finally:
-        await asyncio.to_thread(postgres.start)
 
     await world.answer(slack.general, threads[0], 2, timeout=60)
     for ts in threads:
