@@ -133,8 +133,8 @@ class World:
         exited.cancel()
         return self
 
-    async def command(self, *words, **streams):
-        return await forks.start(forks.TENDRIL, words, env=self.environment, cwd=self.folder, stdin=-3, **streams)
+    async def command(self, *words, stdin=-3, **streams):
+        return await forks.start(forks.TENDRIL, words, env=self.environment, cwd=self.folder, stdin=stdin, **streams)
 
     async def cli(self, *words):
         process = await self.command(*words, stdout=-1, stderr=-1)

@@ -12,7 +12,7 @@ import typer
 from tendril_bot.cli.context import AsJson, Audience, Workspace, operate
 from tendril_bot.domain import EVERYONE, LOCAL_WORKSPACE, Caller, Json, Refusal, Tool
 from tendril_bot.domain.text import clip, count, one_line
-from tendril_bot.local.screen import remark, say, say_json, say_table, say_verbatim
+from tendril_bot.local.screen import how_to_set, remark, say, say_json, say_table, say_verbatim
 
 if TYPE_CHECKING:
     from tendril_bot.registry import ExportReport, Health
@@ -193,8 +193,6 @@ def run(
     try:
         operate(workspace, work, audience)
     except MissingSecrets as missing:
-        from tendril_bot.local.screen import how_to_set
-
         to_connect = [missing.secret.name] if isinstance(missing, NotConnected) else []
         raise Refusal(" ".join([str(missing), *how_to_set(missing.wanted, workspace, to_connect)])) from None
 

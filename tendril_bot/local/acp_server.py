@@ -25,7 +25,7 @@ from tendril_bot.agent.mind import Mind
 from tendril_bot.domain import Act, Attachment, Done, Event, Observe, Outcome, Refusal, Session, StepKind, Think, faults
 from tendril_bot.domain.text import fenced, head_and_tail, receipt
 from tendril_bot.local.conversation import Conversation
-from tendril_bot.local.screen import Answer, Question
+from tendril_bot.local.question import Answer, Question
 from tendril_bot.runtime import open_runtime
 from tendril_bot.sandbox import Folder
 from tendril_bot.services import Services

@@ -20,7 +20,8 @@ from tendril_bot.domain import (
     Session,
 )
 from tendril_bot.local.operator import local_operator
-from tendril_bot.local.screen import Answer, Question, how_to_set, question_for
+from tendril_bot.local.question import Answer, Question, question_for
+from tendril_bot.local.screen import how_to_set
 from tendril_bot.services import Services
 
 

@@ -23,7 +23,8 @@ from tendril_bot.agent.toolbox import Toolbox
 from tendril_bot.domain import Approval, Ask, Call, Caller, Json, Message, Session, faults
 from tendril_bot.domain.text import well_formed
 from tendril_bot.local.operator import local_operator
-from tendril_bot.local.screen import Answer, Question, harmless, how_to_set, question_for
+from tendril_bot.local.question import Answer, Question, question_for
+from tendril_bot.local.screen import harmless, how_to_set
 from tendril_bot.runtime import open_capabilities
 from tendril_bot.sandbox import Folder
 from tendril_bot.services import Services

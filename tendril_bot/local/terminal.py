@@ -16,7 +16,8 @@ from rich.text import Text
 from tendril_bot.domain import Act, Done, Event, Observe, Outcome, Session, StepKind, Think, faults
 from tendril_bot.domain.text import duration, receipt
 from tendril_bot.local.conversation import Conversation
-from tendril_bot.local.screen import Answer, Question, harmless, say
+from tendril_bot.local.question import Answer, Question
+from tendril_bot.local.screen import harmless, say
 from tendril_bot.runtime import open_runtime
 from tendril_bot.settings import Settings
 

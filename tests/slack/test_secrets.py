@@ -1,8 +1,6 @@
 """Secrets that code can use and never read."""
 
-import asyncio
 import stat
-import sys
 
 from cryptography.fernet import Fernet
 
@@ -148,9 +146,7 @@ async def test_a_secret_goes_in_a_query_only_where_the_form_allowed_it(bot, slac
 async def test_the_operators_secret_is_decided_by_admins(world, slack, model, site):
     bot = await world.start(admins=slack.bob)
     words = ("secrets", "set", "API_TOKEN", "--host", site.host, "--workspace", slack.workspace)
-    setting = await asyncio.create_subprocess_exec(
-        sys.executable, "-m", "tendril_bot", *words, env=bot.environment, cwd=bot.folder, stdin=-1
-    )
+    setting = await bot.command(*words, stdin=-1)
     await setting.communicate(TOKEN.encode())
     dm = slack.dm(slack.alice)
     card = await ask_for_card(bot, slack.alice, dm, build_api(site.url))
