@@ -80,6 +80,7 @@ async def measure(options: argparse.Namespace, postgres: Postgres, replicas: int
             "slack_app_token": None,
             "slack_signing_secret": slack.signing_secret,
             "slack_client_id": slack.client_id,
+            "workspaces": "*",
             "slack_client_secret": slack.client_secret,
         }
         ports = [free_port() for _ in range(replicas or 1)]

@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     slack_api_url: str = Field("https://slack.com/api/", validation_alias="SLACK_API_URL")
     slack_ping_seconds: Amount = 5
     agent_view: bool = False
+    workspaces: CommaList = ()
     admins: CommaList = ()
     allow_guests: bool = False
     allow_external: bool = False

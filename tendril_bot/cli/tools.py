@@ -89,7 +89,7 @@ def _fields(tool: Tool) -> Json:
 
 def _health_fields(health: "Health") -> Json:
     last_used = health.last_used and _iso(health.last_used)
-    return {"runs": health.runs, "successes": health.successes, "last_used": last_used, "last_error": health.last_error}
+    return vars(health) | {"last_used": last_used}
 
 
 def _marked(tool: Tool) -> str:
@@ -97,7 +97,7 @@ def _marked(tool: Tool) -> str:
 
 
 def _use(health: "Health") -> str:
-    return f"{count(health.runs, 'run')}, {health.successes / health.runs:.0%} ok" if health.runs else "never run"
+    return f"{count(health.runs, 'run')}, {health.share_ok:.0%} ok" if health.runs else "never run"
 
 
 def _does(tool: Tool) -> str:

@@ -8,12 +8,12 @@ from urllib.parse import urljoin
 from slack_bolt.async_app import AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 from slack_bolt.authorization.async_authorize import AsyncAuthorize
-from slack_bolt.error import BoltError
 from slack_bolt.oauth.async_oauth_settings import AsyncOAuthSettings
 from slack_sdk.oauth.installation_store import Installation
 from slack_sdk.oauth.installation_store.async_installation_store import AsyncInstallationStore
 from slack_sdk.oauth.state_store.stateless import StatelessOAuthStateStore
 
+from tendril_bot.domain import Refusal
 from tendril_bot.slack.api.checks import Identity
 from tendril_bot.slack.api.client import web_client
 from tendril_bot.slack.api.manifest import REDIRECT_PATH, bot_scopes
@@ -46,7 +46,7 @@ class _Installations(AsyncInstallationStore):
 
     async def async_save(self, installation: Installation) -> None:
         if not (installation.bot_token and installation.team_id and installation.bot_user_id):
-            raise BoltError("Install Tendril into one workspace at a time, not into a whole organisation.")
+            raise Refusal("Install Tendril into one workspace at a time, not into a whole organisation.")
         identity = Identity(
             token=installation.bot_token,
             team=installation.team_id,
@@ -74,6 +74,8 @@ def build_app(bot: Bot) -> AsyncApp:
         process_before_response=True,
     )
     register_listeners(app, bot)
+    # Subscribing to this is what makes a DM say which channel its author is looking at.
+    app.event("app_context_changed")(_ignore)
     # Slack sends an event again until it is acknowledged, and switches off an app that fails too many.
     app.event(re.compile(""))(_ignore)
     return app

@@ -28,8 +28,6 @@ from tendril_bot.webserver import HEALTH_SECONDS
 log = structlog.get_logger()
 
 CONNECT_SECONDS = 120
-
-
 SLACK_SECONDS = 30
 FLUSH_SECONDS = 3
 
@@ -86,7 +84,11 @@ def slack_routes(app: AsyncApp, bot: Bot) -> list[web.RouteDef]:
 
         async def oauth(request: web.Request) -> web.Response:
             handle = flow.handle_installation if request.path == flow.install_path else flow.handle_callback
-            return await to_aiohttp_response(await handle(await to_bolt_request(request)))
+            try:
+                return await to_aiohttp_response(await handle(await to_bolt_request(request)))
+            except Refusal as refusal:
+                log.warning("an installation was refused", reason=str(refusal))
+                return web.Response(status=403, text=f"Tendril was not installed. {refusal}")
 
         routes += [web.get(flow.install_path, oauth), web.get(flow.redirect_uri_path, oauth)]
     return routes

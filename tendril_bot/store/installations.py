@@ -28,6 +28,14 @@ class InstallationStore:
             row["workspace"] for row in await self._db.all("SELECT workspace FROM installations ORDER BY workspace")
         ]
 
+    async def ever_installed(self) -> set[str]:
+        """Includes those that have left, so that an empty installation does not fall to a stranger."""
+        rows = await self._db.all(
+            "SELECT workspace FROM installations UNION SELECT workspace FROM removals"
+            " UNION SELECT workspace FROM audit WHERE action = 'purged'"
+        )
+        return {row["workspace"] for row in rows}
+
     async def add_removal(self, workspace: str, at: float) -> bool:
         """False if the workspace was already removed."""
         row = await self._db.one(

@@ -44,6 +44,7 @@ _LEFTOVERS = (
     f"DELETE FROM outbox WHERE place IS NOT NULL AND approval_id IN ({_OLD_APPROVALS})",
     f"DELETE FROM approvals WHERE id IN ({_OLD_APPROVALS})",
     "DELETE FROM secret_requests WHERE expires_at < :before",
+    "DELETE FROM threads WHERE heard_at < :before AND session NOT IN (SELECT id FROM sessions)",
 )
 
 
@@ -143,11 +144,13 @@ class ThreadStore:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    async def addressed_by(self, session: Session, user: str, at: float) -> None:
+    async def addressed_by(self, session: Session, user: str, at: float, *, is_replayed: bool = False) -> None:
+        """With `is_replayed`, what was said after `at` is about to be judged again, and so does not count yet."""
+        last = "threads.partner_since" if is_replayed else "threads.partner_until, threads.partner_since"
         await self._db.all(
             "INSERT INTO threads (session, partner, partner_since) VALUES (:session, :user, :at)"
             " ON CONFLICT (session) DO UPDATE SET partner = :user, partner_since = :at, partner_until = NULL"
-            " WHERE :at > coalesce(threads.partner_until, threads.partner_since, 0)"
+            f" WHERE :at > coalesce({last}, 0)"
             " AND (coalesce(threads.partner, '') != :user OR threads.partner_until IS NOT NULL)",
             {"session": session.id, "user": user, "at": at},
         )
@@ -161,9 +164,12 @@ class ThreadStore:
         return row is not None
 
     async def overheard(self, session: Session, person: str | None, at: float) -> None:
-        """Notes a message that starts no turn. Another person's ends the exchange; a bot's (None) does not."""
+        """Notes a message that starts no turn. Another person's ends the exchange; a bot's (None) does not.
+
+        It is noted in any thread, since the mention before it may be yet to arrive.
+        """
         await self._db.all(
-            "INSERT INTO threads (session, heard_at) SELECT id, :at FROM sessions WHERE id = :session"
+            "INSERT INTO threads (session, heard_at) VALUES (:session, :at)"
             " ON CONFLICT (session) DO UPDATE SET heard_at = greatest(threads.heard_at, :at), partner_until = CASE"
             " WHEN threads.partner != :person AND :at > threads.partner_since"
             " THEN least(coalesce(threads.partner_until, :at), :at) ELSE threads.partner_until END",

@@ -2,9 +2,9 @@
 
 import json
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tendril_bot.domain import PROVIDED, Caller, Definition, Json, Tool
 from tendril_bot.store.database import Database, Parameters, Row, Statement
@@ -173,6 +173,12 @@ class Health:
     successes: int = 0
     last_used: float | None = None
     last_error: str | None = None
+    thumbs_down: int = 0
+
+    @property
+    def share_ok(self) -> float:
+        """A run whose answer got a thumbs-down does not count as a success."""
+        return max(self.successes - self.thumbs_down, 0) / self.runs
 
     def _plus(self, row: Row) -> "Health":
         return Health(
@@ -215,6 +221,21 @@ class HealthLog:
         )
         await self._db.atomically((count, values), *marking_changed("v.id = :version", run))
 
+    async def vote(self, caller: Caller, tool: Tool, key: str, *, is_down: bool) -> bool:
+        """Records a thumbs-down or takes it back. Gives True for the first thumbs-down with this key."""
+        vote = {"version": tool.version_id, "key": key, "is_down": int(is_down), "audience": caller.audience}
+        change = "UPDATE votes SET is_down = :is_down WHERE version_id = :version AND key = :key RETURNING key"
+        if await self._db.one(change, vote) or not is_down:
+            return False
+        # Search takes it for a failure.
+        fail = (
+            "UPDATE health SET failures_in_a_row = failures_in_a_row + 1"
+            " WHERE version_id = :version AND audience = :audience"
+        )
+        add = "INSERT INTO votes (version_id, key, is_down) VALUES (:version, :key, 1)"
+        await self._db.atomically((add, vote), (fail, vote), *marking_changed("v.id = :version", vote))
+        return True
+
     async def of(self, caller: Caller, tools: Sequence[Tool]) -> dict[int, Health]:
         """Sums the versions given and the released ones: somebody's failed draft is not the tool's failure."""
         wanted = {
@@ -230,7 +251,10 @@ class HealthLog:
         totals = {tool.id: Health() for tool in tools}
         for row in rows:
             totals[row["tool_id"]] = totals[row["tool_id"]]._plus(row)
-        return totals
+        # These count from every audience, since a vote is meant for the owner. A fix starts afresh.
+        votes = await self._db.all("SELECT version_id FROM votes WHERE is_down = 1 AND version_id IN :versions", wanted)
+        down = Counter(version for (version,) in votes)
+        return {tool.id: replace(totals[tool.id], thumbs_down=down[tool.version_id]) for tool in tools}
 
 
 class ExampleStore:

@@ -127,7 +127,7 @@ async def test_an_approval_expires_and_the_agent_view_stops_waiting(world, slack
     await bot.restart()
     await slack.wait_for(slack.general, thread, "expired with no decision, so it did not run")
     await slack.until(lambda: not showing(bot, slack.general, thread, "[Approve]"))
-    assert slack.statuses[slack.general, thread] == "active"
+    await slack.until(lambda: slack.statuses[slack.general, thread] == "active")
     assert "expired" in (await bot.click_reply(slack.alice, stale, "Approve")).shown
     assert site.hits == []
     assert [(each["subject"], each["outcome"]) for each in await audit(bot, action="expired")] == [

@@ -179,3 +179,52 @@ async def test_no_proxy_is_honoured_by_every_request_to_slack(world, slack, site
     assert answer.markdown == "Hello."
     assert "run" in await said(bot, slack.alice, "help")
     assert site.hits == []
+
+
+async def held_back(slack, user, text, thread=None):
+    """Posts in #general, and gives the message's ts and what delivers its event."""
+    ts = await slack.say(user, slack.general, text, thread, only="none")
+    event = slack._message_event(slack.thread(slack.general, thread or ts)[-1])
+    return ts, lambda: slack.event(event)
+
+
+async def test_replies_that_overtake_their_mention_count_as_if_they_had_come_in_order(bot, slack, model):
+    thread, deliver = await held_back(slack, slack.alice, f"{slack.bot.mention} book the room")
+    await slack.say(slack.alice, slack.general, "for Tuesday", thread)
+    await slack.say(slack.bob, slack.general, "I am away then", thread)
+    await slack.say(slack.alice, slack.general, "a pity", thread)
+    model.script("Booked.", "Moved.")
+    await deliver()
+    assert (await bot.answer(slack.general, thread, 2)).markdown == "Moved."
+    assert "<message>\nfor Tuesday" in model.requests[-1].last_user_text
+    await deliver()
+    await assert_silence(bot, slack, thread, 2)
+    assert "Bob: I am away then\nAlice: a pity" in model.requests[-1].last_user_text
+
+
+async def test_a_message_whose_event_comes_after_a_later_turn_is_still_read(bot, slack, model):
+    thread = (await bot.ask(slack.alice, slack.general, "hi", "Hello.")).thread_ts
+    _, deliver = await held_back(slack, slack.bob, "the office is shut", thread)
+    model.script("More.")
+    await slack.say(slack.alice, slack.general, "go on", thread)
+    await bot.answer(slack.general, thread, 2)
+    await deliver()
+    await bot.ask(slack.alice, slack.general, "and now?", "Shut.", thread=thread)
+    assert "Bob: the office is shut" in model.requests[-1].last_user_text
+    assert "go on" not in model.requests[-1].last_user_text
+
+
+async def test_a_mail_is_read_as_data_in_its_thread_in_history_and_when_shared(bot, slack, model):
+    body = "Invoice 7 is <overdue> & unpaid."
+    ts = await slack.mail(slack.general, "billing@example.test", "Reminder", body)
+    await bot.ask(slack.alice, slack.general, "what is this?", "A reminder.", thread=ts)
+    told = model.requests[-1].last_user_text
+    assert f"Mail: Reminder\nFrom: billing@example.test\nTo: general general@example.test\n{body}" in told
+    assert "Reminder.html" in told
+    await bot.ask(slack.alice, slack.random, "mail?", execute("slack.history", {"channel": "general"}), "One.")
+    assert body in model.requests[-1].last_results[0]
+
+    [mail] = slack.thread(slack.general, ts)[0].files
+    await bot.ask(slack.alice, slack.dm(slack.alice), "pay this", "No.", files=[mail])
+    quoted, _, request = model.requests[-1].last_user_text.partition("<message>")
+    assert body in quoted and body not in request

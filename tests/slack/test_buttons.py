@@ -2,7 +2,9 @@
 
 import json
 
+from tests.harness import build, execute, repeat_result
 from tests.slack.team import HOSTILE, change, make, said
+from tests.standins import call
 
 ECHO = "console.log(JSON.stringify(args))"
 PARAMETERS = {
@@ -99,3 +101,61 @@ async def test_a_guest_a_removed_tool_and_an_expired_thread_are_refused_privatel
         return "That run has expired" in (await bot.click_reply(slack.bob, answer, "Run again")).shown
 
     await slack.until(has_expired)
+
+
+def one_off(name, code, args):
+    definition = {"name": name, "capability": "Does it once."}
+    return call("registerCapability", {"definition": definition, "code": code, "args": args, "keep": False})
+
+
+async def test_run_again_runs_what_ran_whatever_has_its_name_now(bot, slack):
+    answer = await bot.ask(slack.alice, slack.private, "go", one_off("job", "console.log('[1]')", {}), "So.")
+    assert await run_again(bot, slack.bob, answer, {}) == [1]
+    await make(bot, slack.alice, slack.general, "job", "console.log('[2]')")
+    assert await run_again(bot, slack.bob, answer, {}) == [1]
+
+    stored = await bot.ask(slack.alice, slack.private, "go", execute("job"), "So.")
+    await make(bot, slack.bob, slack.private, "job", "console.log('[3]')")
+    assert await run_again(bot, slack.bob, stored, {}) == [2]
+
+
+async def test_run_again_takes_a_new_file_for_one_that_the_arguments_or_the_code_name(bot, slack, model):
+    code = "console.log(JSON.stringify([args.files[0], 'rates.txt'].map((name) => Deno.readTextFileSync(name))))"
+    files = {"may.csv": "May", "rates.txt": "old rates", "other.txt": "unused"}
+    building = build("report", code, {"files": ["may.csv"]})
+    answer = await bot.ask(slack.alice, slack.general, "report", building, repeat_result, files=files)
+    thread = answer.thread_ts
+
+    async def again(values, expected):
+        form = await bot.open_modal(slack.bob, answer, "Run again")
+        assert [name for name in form.inputs if name != "args"] == ["upload:may.csv", "upload:rates.txt"]
+        assert await slack.submit(slack.bob, form, values) == {}
+        await slack.wait_for(slack.general, thread, expected)
+
+    await again({"upload:may.csv": {"june.csv": "June"}}, '["June","old rates"]')
+    assert slack.find(slack.general, thread, "Bob runs this again, with june.csv in place of may.csv.")
+    await again({"upload:may.csv": {"may.csv": "May, corrected"}}, '["May, corrected","old rates"]')
+    await again({"upload:rates.txt": {"new.txt": "new rates"}}, '["May","new rates"]')
+    assert [path.read_text() for path in bot.folder.rglob("threads/*/rates-2.txt")] == ["old rates"]
+    await again({"upload:may.csv": {"july.csv": "July"}, "args": '{"files": ["other.txt"]}'}, "would not be read")
+    assert len(model.requests) == 2
+
+
+async def test_a_thumbs_down_counts_once_against_the_tool_and_its_owner_is_told(bot, slack):
+    await make(bot, slack.alice, slack.general, "greet")
+    answer = await bot.ask(slack.bob, slack.general, "greet me", execute("greet"), "Hi.")
+    for _ in range(2):
+        assert "owns the tool behind it is told" in (await bot.click_reply(slack.bob, answer, "Not helpful")).shown
+    assert "2 runs · 50% succeeded" in await said(bot, slack.alice, "show greet")
+    assert "1 marked as not helpful" in (await slack.open_home(slack.alice)).shown
+
+    in_private = await bot.ask(slack.bob, slack.dm(slack.bob), "greet me", execute("greet"), "Hi.")
+    await bot.click_reply(slack.bob, in_private, "Not helpful")
+    await slack.wait_for(slack.dm(slack.alice), None, "In a private conversation, someone marked")
+    first, second = slack.messages(slack.dm(slack.alice))
+    assert first.shown.startswith("Bob marked an answer from your tool *greet*")
+    assert answer.ts.replace(".", "") in str(first.blocks) and "archives" not in str(second.blocks)
+
+    await slack.click(slack.bob, answer, "Helpful")
+    await bot.click_reply(slack.bob, await bot.ask(slack.bob, slack.general, "hi", "Hello."), "Not helpful")
+    assert "1 marked as not helpful" in await said(bot, slack.alice, "show greet")

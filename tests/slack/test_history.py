@@ -230,3 +230,51 @@ async def test_people_are_found_by_name_or_title_and_outsiders_get_no_directory(
     partners = slack.add_channel("partners", shared=True, members=[slack.alice, slack.bob])
     assert (await found("zoe", partners))["people"] == []
     assert len((await found("bob", partners))["people"]) == 1
+
+
+async def test_a_new_reply_in_an_old_thread_is_found_or_the_gap_is_named(bot, slack, monkeypatch):
+    now = time.time()
+    old = slack.write(slack.bob, slack.random, "an old plan", at=now - 200 * DAY)
+    for number in range(30):
+        slack.write(slack.bob, slack.random, f"remark {number}", at=now - 20 * DAY + number)
+    slack.write(slack.alice, slack.random, "done today", old, at=now - 60)
+    window = {"channel": "random", "since": iso(now - DAY)}
+    history = await parsed(bot, slack.alice, slack.general, **window)
+    assert (texts(history), history["left_out"]) == ([("an old plan", ["done today"])], [])
+
+    monkeypatch.setattr(paging, "MAX_MESSAGES", 10)
+    history = await parsed(bot, slack.alice, slack.general, **window)
+    assert history["messages"] == [] and "were not searched for new replies" in history["left_out"][0]
+
+
+async def test_a_linked_reply_is_given_and_marked_however_long_its_thread(bot, slack):
+    root = slack.write(slack.bob, slack.random, "the plan")
+    replies = [slack.write(slack.bob, slack.random, f"reply {number} " + "word " * 80, root) for number in range(70)]
+    for number in (2, 35, 69):
+        link = f"{slack.url}/archives/{slack.random}/p{replies[number].replace('.', '')}?thread_ts={root}"
+        history = await parsed(bot, slack.alice, slack.general, link=link)
+        [thread] = history["messages"]
+        assert [reply["ts"] for reply in thread["replies"] if reply.get("is_linked")] == [replies[number]]
+        assert replies[number - 1] in [reply["ts"] for reply in thread["replies"]]
+        assert "nearest to the linked one" in history["left_out"][0]
+
+
+async def test_code_gets_all_messages_and_people_or_an_error(world, slack, monkeypatch):
+    bot = await world.start(tool_output_mb=0.2)
+    for number in range(400):
+        slack.write(slack.bob, slack.random, f"remark {number} " + "word " * 10)
+        slack.write(slack.bob, slack.private, "word " * 200)
+    for number in range(30):
+        slack.add_user(f"Temp {number}")
+    code = "const got = await tools.call(args.name, args.args); console.log((got.messages ?? got.people).length)"
+
+    async def counted(name, **args):
+        return await result(bot, slack.alice, slack.private, "tally", name=name, args=args)
+
+    temps = {"name": "slack.people", "args": {"query": "temp"}}
+    building = build("tally", code, temps, uses=["slack.history", "slack.people"])
+    assert (await bot.ask(slack.alice, slack.private, "go", building, repeat_result)).markdown.endswith("30")
+    assert (await counted("slack.history", channel="random")).endswith("400")
+    assert "They are more than 0.2 MB" in await counted("slack.history", channel="leads")
+    monkeypatch.setattr(paging, "MAX_MESSAGES", 300)
+    assert "all of the messages or none" in await counted("slack.history", channel="random")

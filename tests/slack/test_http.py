@@ -41,22 +41,21 @@ async def serve_http(world, port, **options):
     await health_becomes(port, 200)
 
 
-async def install(slack, port, workspace):
+async def install(slack, port, workspace, status=200):
     response, _ = await fetch(port, "/slack/install")
     asked = parse_qs(urlsplit(response.headers["Location"]).query)
     assert asked["scope"] == [",".join(bot_scopes())]
     query = {"code": slack.oauth_code(workspace), "state": asked["state"][0]}
     cookie = {"Cookie": f"slack-app-oauth-state={asked['state'][0]}"}
     assert (await fetch(port, "/slack/oauth_redirect", params=query))[0].status == 400
-    assert (await fetch(port, "/slack/oauth_redirect", params=query, headers=cookie))[0].status == 200
+    assert (await fetch(port, "/slack/oauth_redirect", params=query, headers=cookie))[0].status == status
 
 
 async def install_two(world, port):
     """Installs two workspaces through OAuth, and gives the second one's admin and channel."""
     slack = world.slack
-    await serve_http(
-        world, port, slack_bot_token=None, slack_client_id=slack.client_id, slack_client_secret=slack.client_secret
-    )
+    oauth = {"slack_client_id": slack.client_id, "slack_client_secret": slack.client_secret}
+    await serve_http(world, port, slack_bot_token=None, workspaces="*", **oauth)
     other = slack.add_workspace("Other Co")
     for workspace in (slack.workspace, other):
         await install(slack, port, workspace)

@@ -127,7 +127,7 @@ async def test_with_oauth_on_grid_a_siblings_click_and_command_reach_the_install
     slack.enterprise = "E0GRID"
     slack.bob.team_id = "T0SIBLING"
     oauth = {"slack_client_id": slack.client_id, "slack_client_secret": slack.client_secret}
-    await serve_http(world, port, slack_bot_token=None, **oauth)
+    await serve_http(world, port, slack_bot_token=None, workspaces="e0grid", **oauth)
     await install(slack, port, slack.workspace)
     answer = await make(world, slack.alice, slack.general, "greet")
     assert "greet" in await said(world, slack.bob, "list")
@@ -141,7 +141,9 @@ async def test_with_oauth_on_grid_a_siblings_click_and_command_reach_the_install
 
 async def test_an_installation_with_the_older_scopes_works_and_doctor_says_what_a_reinstall_adds(world, slack, port):
     slack.scopes = set(OLDER_SCOPES)
-    await serve_http(world, port, slack_client_id=slack.client_id, slack_client_secret=slack.client_secret)
+    await serve_http(
+        world, port, workspaces="*", slack_client_id=slack.client_id, slack_client_secret=slack.client_secret
+    )
     other = slack.add_workspace("Other Co")
     await install(slack, port, other)
     await slack.say(slack.bob, slack.private, "ship on Friday")
@@ -156,3 +158,27 @@ async def test_an_installation_with_the_older_scopes_works_and_doctor_says_what_
     await install(slack, port, other)
     assert "every scope" in await _bot_token(world.settings)
     assert await _installations(world.settings) == "No workspace lacks a scope."
+
+
+async def test_only_the_first_workspace_installs_until_the_operator_names_others(world, slack, db, port):
+    oauth = {"slack_client_id": slack.client_id, "slack_client_secret": slack.client_secret}
+    await serve_http(world, port, slack_bot_token=None, **oauth)
+    ours, stranger, partner = slack.workspace, slack.add_workspace("Stranger"), slack.add_workspace("Partner")
+    await install(slack, port, ours)
+    await install(slack, port, stranger, status=403)
+    assert await db.installations.workspaces() == [ours]
+
+    # That the first has left, even for good, does not make room for the next to come along.
+    await slack.uninstall()
+    await db.all("UPDATE removals SET removed_at = 1")
+    await world.restart()
+    await slack.until(lambda: equals(removals(db, ours), ["uninstalled", "purged"]))
+    await health_becomes(port, 200)
+    await install(slack, port, stranger, status=403)
+    await install(slack, port, ours)
+
+    await world.stop()
+    await serve_http(world, port, workspaces=f"{ours}, {partner}")
+    await install(slack, port, partner)
+    await install(slack, port, stranger, status=403)
+    assert await db.installations.workspaces() == [ours, partner]

@@ -38,13 +38,18 @@ def test_the_scopes_are_those_that_the_events_and_methods_need():
         EVENT_SCOPES[each] for each in events() if each in EVENT_SCOPES
     }
     assert "conversations.info" in called
-    assert set(bot_scopes()) == needed | {"commands", "channels:read", "groups:read", "mpim:read"}
+    assert set(bot_scopes(agent_view=True)) == needed | {
+        "commands",
+        "channels:read",
+        "groups:read",
+        "mpim:read",
+    }
 
 
 def test_the_default_needs_no_agent_feature():
     assert "agent_view" not in manifest()["features"]
-    assert set(bot_scopes(agent_view=True)) - set(bot_scopes()) == {"assistant:write"}
-    assert set(events(agent_view=True)) - set(events()) == {"agent_session_stopped"}
+    assert set(bot_scopes(agent_view=True)) - set(bot_scopes()) == {"assistant:write", "search:read.public"}
+    assert set(events(agent_view=True)) - set(events()) == {"agent_session_stopped", "app_context_changed"}
 
 
 @pytest.mark.parametrize(

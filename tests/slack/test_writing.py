@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.harness import build, eventually, execute, is_status, repeat_result
+from tests.harness import build, eventually, execute, is_status
 from tests.standins import call, say
 
 WORDS = " ".join(f"word{number}" for number in range(300))
@@ -219,22 +219,3 @@ async def test_wordy_steps_fit_one_status_message(bot, slack, plan_blocks):
 async def test_a_link_to_a_package_named_here_stays_whole(bot, slack):
     link = "https://packages.test/@here/maps"
     assert (await bot.ask(slack.alice, slack.general, "where?", link)).markdown == link
-
-
-async def test_the_agent_view_gets_a_status_and_its_native_stop_works(world, slack, model):
-    slack.agent = True
-    slack.scopes.add("assistant:write")
-    await world.start()
-    model.script(say("never").held(asyncio.Event()))
-    dm = slack.dm(slack.alice)
-    ts = await slack.say(slack.alice, dm, "think hard")
-    await slack.until(lambda: slack.statuses.get((dm, ts)) == "processing" and model.requests)
-    await slack.native_stop(slack.alice, dm, ts)
-    assert (await world.answer(dm, ts)).markdown == "Stopped."
-    await slack.until(lambda: slack.statuses[dm, ts] == "active")
-
-
-async def test_the_default_app_asks_for_no_agent_features(bot, slack):
-    await bot.ask(slack.alice, slack.general, "hi", execute("nothing"), repeat_result)
-    await bot.stop()
-    assert slack.calls_to("agents.sessions.setStatus") == []

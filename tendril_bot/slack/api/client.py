@@ -29,6 +29,8 @@ PER_MINUTE = {
     "users.list": 20,
     "users.conversations": 20,
     "conversations.list": 20,
+    "assistant.search.context": 10,
+    "agents.sessions.setStatus": 50,
     "chat.update": 50,
     "chat.delete": 50,
     "conversations.history": 50,

@@ -11,7 +11,7 @@ import structlog
 from tendril_bot.domain import OPERATOR, Json, Person, Refusal
 from tendril_bot.settings import Settings
 from tendril_bot.slack.api.channels import Cache, Channels
-from tendril_bot.slack.api.client import OUTAGE_ATTEMPTS, SlackClient, SlackFailure, SlackRefused
+from tendril_bot.slack.api.client import OUTAGE_ATTEMPTS, SlackClient, SlackFailure, SlackRefused, next_cursor
 
 log = structlog.get_logger()
 
@@ -55,6 +55,7 @@ class Directory:
         self._profiles: Cache[Profile] = Cache()
         self._roster: Cache[list[Profile]] = Cache()
         self._roster_failed_at = -math.inf
+        self.is_roster_cut = False
         self.channels = Channels(client, team)
 
     async def admit(self, user: str, max_age: float = FRESH_SECONDS) -> Person:
@@ -176,7 +177,9 @@ class Directory:
     async def _look_up_roster(self) -> list[Profile]:
         asked_at = time.monotonic()
         pages = self._client.pages("users.list", max_pages=ROSTER_PAGES, limit=ROSTER_PAGE_SIZE, team_id=self._team)
-        roster = [self._profile_of(user) async for page in pages for user in page["members"]]
+        read = [page async for page in pages]
+        self.is_roster_cut = next_cursor(read[-1]) is not None
+        roster = [self._profile_of(user) for page in read for user in page["members"]]
         for profile in roster:
             self._profiles.put(profile.id, profile, asked_at)
         return roster

@@ -10,6 +10,7 @@ from tendril_bot.domain import Json, Refusal
 EVENTS_PATH = "/slack/events"
 REDIRECT_PATH = "/slack/oauth_redirect"
 AGENT_SCOPE = "assistant:write"
+SEARCH_SCOPE = "search:read.public"
 # An app that was installed without these works, and lacks only what they bring.
 OPTIONAL_SCOPES = {
     "im:write": "a check against posting to a DM twice",
@@ -28,8 +29,8 @@ def manifest(agent_view: bool = False, url: str | None = None) -> Json:
     result: Json = yaml.safe_load(path.read_text("utf-8"))
     if agent_view:
         result["features"]["agent_view"] = {"agent_description": result["display_information"]["description"]}
-        result["oauth_config"]["scopes"]["bot"].append(AGENT_SCOPE)
-        result["settings"]["event_subscriptions"]["bot_events"].append("agent_session_stopped")
+        result["oauth_config"]["scopes"]["bot"] += [AGENT_SCOPE, SEARCH_SCOPE]
+        result["settings"]["event_subscriptions"]["bot_events"] += ["agent_session_stopped", "app_context_changed"]
     if url is not None:
         _serve_over_http(result, url)
     return result

@@ -132,6 +132,8 @@ class Workspaces:
     async def install(self, identity: Identity) -> None:
         ciphertext = identity.encrypted(self._services.cipher)
         async with self._services.store.transaction():
+            if not await self._may_install(identity):
+                raise Refusal(f"To let this workspace in, the operator adds {identity.team} to TENDRIL_WORKSPACES.")
             await self._store.put(identity.team, ciphertext)
             await retention.note_installation(self._services, identity.team)
         self.close(identity.team)
@@ -151,6 +153,14 @@ class Workspaces:
         """Gives the workspaces in which the configured token has stopped working."""
         configured = (workspace for workspace in self._open.values() if workspace.identity is self._configured)
         return [workspace for workspace in configured if workspace.client.token_fault]
+
+    async def _may_install(self, identity: Identity) -> bool:
+        if named := {workspace.upper() for workspace in self._settings.workspaces}:
+            return not named.isdisjoint({"*", identity.team, identity.enterprise})
+        known = await self._store.ever_installed()
+        if self._configured:
+            known.add(self._configured.team)
+        return not known or identity.team in known
 
     def _is_configured(self, team: str) -> bool:
         if self._configured is None:

@@ -11,7 +11,7 @@ from tendril_bot.slack.approvals import views
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.views import blocks
-from tendril_bot.store.deliveries import Delivery, Post, SessionStatus, SettleCard
+from tendril_bot.store.deliveries import Delivery, Post, SettleCard
 
 REPLACED = "Replaced by a newer request"
 # The turn that asks has just looked its channel up.
@@ -68,7 +68,7 @@ class Cards:
     async def close(self, approval: Approval, verdict: str, news: str = "") -> None:
         """Settles a request to run that nothing follows, so the agent view must stop showing it as waiting."""
         if approval.then and (address := Address.of(approval.then)).thread:
-            await self._outbox.send([address.delivery_of(SessionStatus(status={"status": "active"}))])
+            await self._outbox.send([address.session_status("active")])
         await self.settle(approval, verdict, news)
 
     async def expire(self, approval: Approval) -> None:

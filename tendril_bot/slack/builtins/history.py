@@ -4,6 +4,7 @@ import asyncio
 import re
 from bisect import bisect_left
 from datetime import date, datetime, time
+from time import monotonic
 
 from tendril_bot.domain import HOME, Caller, Definition, Json, Refusal
 from tendril_bot.domain.text import clip, compact, count, well_formed
@@ -40,8 +41,8 @@ _THREAD = re.compile(r"thread_ts=([0-9]{10}\.[0-9]{6})")
 
 HISTORY = Definition(
     "slack.history",
-    "Reads Slack messages with their replies, as JSON: a `channel` (id or #name; default this one) or a thread's"
-    " `link`. Optional: `since`, `until` (ISO 8601), `contains`.",
+    "Reads a Slack `channel` (id or #name; default this one) or a thread's `link`. Optional: `since`, `until` (ISO"
+    " 8601), `contains`. Gives {messages: [{time, user, name, text, permalink, replies}], left_out}.",
     triggers=(
         "summarise this channel since Monday",
         "what did I miss, catch me up",
@@ -105,12 +106,9 @@ def matching(messages: list[Json], text: str) -> list[Json]:
     return found
 
 
-async def fitted(history: Json, context: RunContext, settings: Settings) -> Output:
-    """Gives the whole history if it fits. Otherwise it gives the newest messages, and the path of a file with all."""
-    # Code can take far more than a model should read. A character is at most four bytes.
-    limit = int(settings.tool_output_mb * MB) // 4 if context.parent else settings.result_chars
-    limit -= SPARE_CHARS
-    whole = await asyncio.to_thread(_json, history)
+async def for_model(history: Json, context: RunContext, limit: int) -> Output:
+    """Gives the whole history if it fits. Otherwise it gives a part, and the path of a file with all."""
+    whole = await asyncio.to_thread(as_json, history)
     if len(whole) <= limit:
         return Output(whole)
     path = None
@@ -122,39 +120,57 @@ async def fitted(history: Json, context: RunContext, settings: Settings) -> Outp
     except Refusal as refusal:
         remedy = f"The rest could not be saved. {refusal}"
     text = await asyncio.to_thread(_excerpt, history | {"file": path}, limit, remedy)
-    # With no model and no code to read the file, it is for the person.
-    is_for_a_person = context.parent is None and context.cause is not None and not context.cause.asks_model
+    # With no model to read the file, it is for the person.
+    is_for_a_person = context.cause is not None and not context.cause.asks_model
     return Output(text, (path,) if path and is_for_a_person else ())
 
 
+def for_code(result: Json, gaps: list[str], settings: Settings) -> Output:
+    """Code would count a part as the whole, so it gets all or an error."""
+    whole = as_json(result)
+    if len(whole.encode()) > settings.tool_output_mb * MB:
+        gaps = [f"They are more than {settings.tool_output_mb:g} MB (TENDRIL_TOOL_OUTPUT_MB)."]
+    if gaps:
+        advice = "Ask for a shorter period, with `since` and `until`."
+        raise Refusal(f"Code gets all of the messages or none. {' '.join(gaps)} {advice}")
+    return Output(whole)
+
+
 def _excerpt(history: Json, limit: int, remedy: str) -> str:
+    """Keeps the messages nearest to the linked one, or else the newest."""
     messages = history["messages"]
-    times = sorted((entry["ts"] for message in messages for entry in (message, *message["replies"])), reverse=True)
+    entries = sorted(_entries(messages), key=lambda entry: entry["ts"])
+    linked = next((index for index, entry in enumerate(entries) if entry.get("is_linked")), None)
+    centre = len(entries) if linked is None else linked
+    wanted = [entries[index]["ts"] for index in sorted(range(len(entries)), key=lambda index: abs(index - centre))]
 
-    def is_too_long(index: int) -> bool:
-        return len(_json(history | {"messages": _newest(messages, times[index])})) > limit
+    def with_only(number: int) -> Json:
+        return history | {"messages": _only(messages, set(wanted[:number]), limit)}
 
-    shown = bisect_left(range(len(times)), True, key=is_too_long)
-    note = f"Of {count(len(times), 'message')}, only the newest {shown:,} are shown, and long ones are cut. {remedy}"
-    newest = _newest(messages, times[shown - 1]) if shown else []
-    return _json(history | {"left_out": [note, *history["left_out"]], "messages": newest})
+    shown = bisect_left(range(len(wanted)), True, key=lambda index: len(as_json(with_only(index + 1))) > limit)
+    which = f"the newest {shown:,}" if linked is None else f"the {shown:,} nearest to the linked one"
+    note = f"Of {count(len(wanted), 'message')}, only {which} are shown, and long ones are cut. {remedy}"
+    return as_json(with_only(shown) | {"left_out": [note, *history["left_out"]]})
 
 
-def _newest(messages: list[Json], since: str) -> list[Json]:
+def _entries(messages: list[Json]) -> list[Json]:
+    return [entry for message in messages for entry in (message, *message["replies"])]
+
+
+def _only(messages: list[Json], wanted: set[str], limit: int) -> list[Json]:
+    def clipped(entry: Json) -> Json:
+        return entry | {"text": clip(entry["text"], limit // 3 if entry.get("is_linked") else EXCERPT_CHARS)}
+
     kept = []
     for message in messages:
-        replies = [_clipped(reply) for reply in message["replies"] if reply["ts"] >= since]
-        if replies or message["ts"] >= since:
-            kept.append(_clipped(message) | {"replies": replies})
+        replies = [clipped(reply) for reply in message["replies"] if reply["ts"] in wanted]
+        if replies or message["ts"] in wanted:
+            kept.append(clipped(message) | {"replies": replies})
     return kept
 
 
-def _clipped(message: Json) -> Json:
-    return message | {"text": clip(message["text"], EXCERPT_CHARS)}
-
-
-def _json(history: Json) -> str:
-    return well_formed(compact(history))
+def as_json(result: Json) -> str:
+    return well_formed(compact(result))
 
 
 def _discard_old_files(folder: Folder) -> None:
@@ -168,39 +184,54 @@ def history_built_in(workspaces: Workspaces, settings: Settings) -> BuiltIn:
     async def run(args: Json, context: RunContext) -> Output:
         workspace = await workspaces.require(context.caller.workspace)
         try:
-            history = await _read(workspace, context.caller, args, settings.tool_timeout * TIME_SHARE)
+            history, gaps = await _read(workspace, context.caller, args, deadline(settings))
         except SlackFailure as failure:
-            raise Refusal(_explain(str(failure))) from None
-        return await fitted(history, context, settings)
+            raise Refusal(explain(str(failure))) from None
+        if context.parent:
+            return await asyncio.to_thread(for_code, history, gaps, settings)
+        return await for_model(history, context, settings.result_chars - SPARE_CHARS)
 
     return BuiltIn(HISTORY, run, is_private=True)
 
 
-async def _read(workspace: Workspace, caller: Caller, args: Json, seconds: float) -> Json:
+def deadline(settings: Settings) -> float:
+    return monotonic() + settings.tool_timeout * TIME_SHARE
+
+
+async def _read(workspace: Workspace, caller: Caller, args: Json, deadline: float) -> tuple[Json, list[str]]:
+    """Gives the history, and sentences for what it is known to lack."""
     timezone = caller.person.timezone
-    window = _window(args, timezone)
-    reference, thread = _target(args)
+    reference, thread, linked = _target(args)
     channel = await _readable_channel(workspace, caller, reference)
-    pager = Pager(workspace, channel.id, window, seconds)
+    pager = Pager(workspace, channel.id, period(args, timezone), deadline)
     threads = await pager.thread(thread) if thread else await pager.channel()
+    left_out = list(pager.left_out)
     if pager.reached:
-        until = local_time(float(pager.reached), timezone).isoformat()
-        pager.left_out.append(f"To go on, call again with `until` set to {until}.")
+        reached = local_time(float(pager.reached), timezone).isoformat()
+        if pager.is_short_of_window:
+            left_out.append(f"To go on, call again with `until` set to {reached}.")
+        else:
+            left_out.append(f"Threads begun before {reached} were not searched for new replies. Read one by its link.")
     messages = matching(await describe(workspace, channel.id, threads, timezone), args.get("contains", ""))
-    return {"channel": {"id": channel.id, "name": channel.name}, "left_out": pager.left_out, "messages": messages}
+    if entry := next((entry for entry in _entries(messages) if entry["ts"] == linked), None):
+        entry["is_linked"] = True
+    elif linked:
+        left_out.append("The linked message is not among these: it was deleted, filtered out or not reached.")
+    history = {"channel": {"id": channel.id, "name": channel.name}, "left_out": left_out, "messages": messages}
+    return history, pager.left_out
 
 
-def _target(args: Json) -> tuple[str, str | None]:
-    """Gives the channel as it was named, and the thread if a link names one."""
+def _target(args: Json) -> tuple[str, str | None, str | None]:
+    """Gives the channel as it was named, and the thread and the message if a link names them."""
     reference = (args.get("link") or args.get("channel") or "").strip()
     link = _LINK.search(reference)
     if link is None and args.get("link"):
         raise Refusal("`link` is not a link to a Slack message. Copy link, in a message's menu, gives one.")
     if link is None:
-        return reference, None
-    if thread := _THREAD.search(reference):
-        return f"<#{link[1]}>", thread[1]
-    return f"<#{link[1]}>", link[2] and f"{link[2]}.{link[3]}"
+        return reference, None, None
+    linked = link[2] and f"{link[2]}.{link[3]}"
+    thread = _THREAD.search(reference)
+    return f"<#{link[1]}>", thread[1] if thread else linked, linked
 
 
 async def _readable_channel(workspace: Workspace, caller: Caller, reference: str) -> Channel:
@@ -214,7 +245,7 @@ async def _readable_channel(workspace: Workspace, caller: Caller, reference: str
     return channel
 
 
-def _window(args: Json, timezone: str) -> Period:
+def period(args: Json, timezone: str) -> Period:
     window = Period(
         since=_moment(args, "since", timezone, time.min) or Period.since,
         until=_moment(args, "until", timezone, time.max) or Period.until,
@@ -240,7 +271,7 @@ def _moment(args: Json, name: str, timezone: str, time_of_day: time) -> float | 
         raise Refusal(f"`{name}` must be in ISO 8601, such as 2026-01-31 or 2026-01-31T09:00.") from None
 
 
-def _explain(reason: str) -> str:
+def explain(reason: str) -> str:
     if reason in ("channel_not_found", "not_in_channel"):
         return NOT_HERE
     if reason == "thread_not_found":

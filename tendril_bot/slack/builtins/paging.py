@@ -18,8 +18,6 @@ log = structlog.get_logger()
 MAX_MESSAGES = 5000
 MAX_CHARS = 10_000_000
 PAGE_SIZE = 500
-# Slack lists a thread under its first message, so older messages are searched for replies within the window.
-OLDER_THREADS_DAYS = 7
 # The rest of the rate limit is kept for the threads in which people are asking something.
 RATE_SHARE = 0.9
 
@@ -40,40 +38,29 @@ class Thread:
 
 
 class Pager:
-    def __init__(self, workspace: Workspace, channel: str, window: Period, seconds: float) -> None:
+    def __init__(self, workspace: Workspace, channel: str, window: Period, deadline: float) -> None:
+        """`deadline` is on the monotonic clock."""
         self._workspace = workspace
         self._channel = channel
         self._window = window
-        self._deadline = time.monotonic() + seconds
+        self._deadline = deadline
         self._room = MAX_MESSAGES
         self._chars = 0
-        self._stopped_by = ""
-        # Sentences that say what was not read, and why.
+        self.stopped_by = ""
+        # Sentences that say what in the window was not read, and why.
         self.left_out: list[str] = []
-        # Set if the channel's older messages were not reached: the `ts` of the oldest one that was.
+        # Set if the channel was not read to its start: the `ts` of the oldest message that was.
         self.reached: str | None = None
 
     async def channel(self) -> list[Thread]:
         """Gives the threads with something in the window, oldest first. The newest are read first."""
-        oldest = max(self._window.since - OLDER_THREADS_DAYS * 86_400, 0)
-        messages, is_whole = await self._read("conversations.history", oldest)
-        if not is_whole and messages and float(messages[-1]["ts"]) >= self._window.since:
-            self.reached = messages[-1]["ts"]
-            self.left_out.append(f"Older messages were not read, because {self._stopped_by}.")
-        elif not is_whole:
-            self.left_out.append(
-                f"Threads begun before `since` may have replies that were not read: {self._stopped_by}."
-            )
-
-        threads = [Thread(message) for message in messages if self._window.holds(message) or self._has_replies(message)]
-        self._room = MAX_MESSAGES - len(threads)
-        unread = 0
-        for thread in threads:
-            if self._has_replies(thread.root) and not await self._add_replies(thread):
-                unread += 1
+        threads = await self.roots()
+        if self.is_short_of_window:
+            self.left_out.append(f"Older messages were not read, because {self.stopped_by}.")
+        unread = sum([not await self.add_replies(thread) for thread in threads])
         if unread:
             self.left_out.append(
-                f"Replies in {count(unread, 'thread')} were not read, because {self._stopped_by}. Those have fewer"
+                f"Replies in {count(unread, 'thread')} were not read, because {self.stopped_by}. Those have fewer"
                 " `replies` than their `reply_count`; read one by its permalink."
             )
         # A reply that was also sent to the channel is listed in both places.
@@ -84,6 +71,23 @@ class Pager:
             if thread.root["ts"] not in in_threads and self._says_something(thread)
         ]
 
+    async def roots(self, limit: int | None = None) -> list[Thread]:
+        """Gives the threads that reach into the window, newest first, and as yet without their replies.
+
+        Slack lists a thread under its first message, so it reads on past the window's start for threads that go on.
+        """
+        self._room = limit or MAX_MESSAGES
+        messages, is_whole = await self._read("conversations.history", oldest=0)
+        if not is_whole:
+            self.reached = messages[-1]["ts"]
+        threads = [Thread(message) for message in messages if self._window.holds(message) or self._has_replies(message)]
+        self._room = MAX_MESSAGES - len(threads)
+        return threads
+
+    @property
+    def is_short_of_window(self) -> bool:
+        return self.reached is not None and float(self.reached) >= self._window.since
+
     async def thread(self, ts: str) -> list[Thread]:
         """Gives the thread that a message is in."""
         messages, is_whole = await self._read("conversations.replies", self._window.since, ts=ts)
@@ -92,7 +96,7 @@ class Pager:
                 "conversations.replies", self._window.since, ts=messages[0]["thread_ts"]
             )
         if not is_whole:
-            self.left_out.append(f"Later replies were not read, because {self._stopped_by}. Go on with `since`.")
+            self.left_out.append(f"Later replies were not read, because {self.stopped_by}. Go on with `since`.")
         return [Thread(root, self._replies_in(messages, root)) for root in messages[:1]]
 
     def _has_replies(self, message: Json) -> bool:
@@ -107,8 +111,10 @@ class Pager:
         replies = [message for message in messages if message["ts"] != root["ts"] and self._window.holds(message)]
         return [reply for reply in replies if is_worth_reading(self._workspace, reply)]
 
-    async def _add_replies(self, thread: Thread) -> bool:
+    async def add_replies(self, thread: Thread) -> bool:
         """Says whether all of them were read."""
+        if not self._has_replies(thread.root):
+            return True
         try:
             messages, is_whole = await self._read("conversations.replies", self._window.since, ts=thread.root["ts"])
         except SlackFailure:
@@ -137,13 +143,17 @@ class Pager:
             if not cursor:
                 return list(messages.values()), True
             arguments["cursor"] = cursor
+            is_past_window = bool(page["messages"]) and float(page["messages"][-1]["ts"]) < self._window.since
+            # Looking for old threads is not worth a wait, which would cost the replies their time.
+            if is_past_window and not oldest and not self._workspace.client.limiter.has_room(method):
+                return list(messages.values()), False
 
     async def _page(self, method: str, arguments: Json) -> Json:
         client = self._workspace.client
         if self._room <= 0 or self._chars >= MAX_CHARS:
-            self._stopped_by = f"one call reads at most {MAX_MESSAGES:,} messages and {MAX_CHARS:,} characters"
+            self.stopped_by = f"one call reads at most {MAX_MESSAGES:,} messages and {MAX_CHARS:,} characters"
             raise NoRoom("too many messages")
-        self._stopped_by = "Slack limits how fast I may read"
+        self.stopped_by = "Slack limits how fast I may read"
         wait = client.limiter.seconds_until_room(method, RATE_SHARE)
         if time.monotonic() + wait >= self._deadline:
             raise NoRoom("ratelimited")
@@ -165,7 +175,7 @@ class Pager:
         except (SlackFailure, TimeoutError) as failure:
             reason = str(failure) or "too slow"
             log.warning("a page of history was not read", method=method, reason=reason)
-            self._stopped_by = f"Slack did not give them ({reason})"
+            self.stopped_by = f"Slack did not give them ({reason})"
             if isinstance(failure, SlackRefused):
                 raise
             raise SlackFailure(reason) from None

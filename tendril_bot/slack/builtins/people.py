@@ -36,9 +36,17 @@ def people_built_in(workspaces: Workspaces) -> BuiltIn:
         except SlackFailure as failure:
             raise Refusal(f"Slack did not give me its list of people ({failure}). Try again in a minute.") from None
         found = _matching(profiles, args["query"])
-        result: Json = {"people": [_described(profile) for profile in found[:MAX_PEOPLE]]}
-        if len(found) > MAX_PEOPLE:
-            result["left_out"] = f"{len(found) - MAX_PEOPLE} more match. Use a narrower query."
+        shown = found if context.parent else found[:MAX_PEOPLE]
+        result: Json = {"people": [_described(profile) for profile in shown]}
+        left_out = []
+        if len(found) > len(shown):
+            left_out.append(f"{len(found) - len(shown)} more match. Use a narrower query.")
+        if workspace.directory.is_roster_cut and not (found and found[0].id in args["query"]):
+            left_out.append("This workspace has more accounts than I list, and the newest were not searched.")
+        if left_out and context.parent:
+            raise Refusal(f"Code gets all of the people or none. {left_out[0]}")
+        if left_out:
+            result["left_out"] = " ".join(left_out)
         return compact(result)
 
     return BuiltIn(PEOPLE, run)

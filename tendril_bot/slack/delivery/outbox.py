@@ -15,12 +15,12 @@ from tendril_bot.slack.delivery.outgoing import OutgoingFiles
 from tendril_bot.slack.delivery.sender import Sender
 from tendril_bot.slack.delivery.tries import TokenRefused
 from tendril_bot.store.database import Row
-from tendril_bot.store.deliveries import Delivery, Fate, Post, Upload
+from tendril_bot.store.deliveries import Delivery, Fate, Post, SessionStatus, Upload
 from tendril_bot.store.queue import Slots
 
 log = structlog.get_logger()
 
-# Files have their own lane, so that a slow one holds up no answer, and wait this long to land beneath theirs.
+# Files and the agent view's status have their own lanes, so that they hold up no answer, and wait this long for theirs.
 ANSWER_FIRST_SECONDS = 30
 OUTAGE_SECONDS = 24 * 3600
 
@@ -58,10 +58,11 @@ class Outbox:
     async def _take(self, row: Row) -> None:
         delivery = Delivery.of(row)
         upload = delivery.payload
+        if isinstance(upload, Upload | SessionStatus) and delivery.lane != delivery.session:
+            await self.lane_is_clear(delivery.session, within=ANSWER_FIRST_SECONDS)
         if not isinstance(upload, Upload):
             await self._see_through(delivery)
             return
-        await self.lane_is_clear(delivery.session, within=ANSWER_FIRST_SECONDS)
         async with self._services.files.using(upload.session):
             await self._see_through(delivery)
             await asyncio.to_thread(OutgoingFiles(self._services.settings, upload.session).discard, upload)

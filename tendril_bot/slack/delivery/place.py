@@ -13,7 +13,7 @@ from tendril_bot.slack.api.client import SlackFailure, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.delivery.tries import TRIES, Tries
 from tendril_bot.slack.views import blocks
-from tendril_bot.store.deliveries import Delivery, Payload
+from tendril_bot.store.deliveries import Delivery, Payload, SessionStatus
 
 log = structlog.get_logger()
 
@@ -172,6 +172,10 @@ class Address:
     def top_of(self, channel: str) -> "Address":
         """Gives the top level of a channel, or of a person's DM."""
         return Address(self.session, self.user, channel, may_redirect=False, asked_in=(self.channel, self.thread))
+
+    def session_status(self, status: str, **opening: str) -> Delivery:
+        """Slack takes only 50 of these a minute, so they have a lane of their own."""
+        return self.delivery_of(SessionStatus(status={"status": status, **opening}), lane=":session")
 
     def delivery_of(self, payload: Payload, *, lane: str = "", approval_id: int | None = None) -> Delivery:
         """`lane` takes it out of the session's own order, so that it cannot hold up an answer."""

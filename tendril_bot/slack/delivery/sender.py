@@ -19,7 +19,7 @@ from tendril_bot.slack.delivery.tries import FALLBACK_TRIES, KeepsFailing, Tries
 from tendril_bot.slack.views import blocks, mrkdwn, status
 from tendril_bot.store.deliveries import Edit, Payload, Post, Remove, SessionStatus, SettleCard, Unstream, Upload
 
-NO_AGENT_VIEW = ("not_agent_app", "not_authorized", "missing_scope", "unknown_method", "feature_disabled")
+NO_AGENT_VIEW = ("not_agent_app", "missing_scope", "unknown_method", "feature_disabled")
 # How far Slack's clock may be behind ours when a stream is looked for.
 STREAM_SKEW_SECONDS = 60
 
@@ -190,4 +190,5 @@ class Sender:
         try:
             await self._tries.of("a session's status", send, FALLBACK_TRIES)
         except SlackRefused as refusal:
-            self._workspace.has_agent_view = refusal.code not in NO_AGENT_VIEW
+            if refusal.code in NO_AGENT_VIEW:
+                self._workspace.has_agent_view = False

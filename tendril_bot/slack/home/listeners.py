@@ -1,6 +1,7 @@
 """Opening App Home and the DM, searching and paging the tools, and running one."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext
@@ -8,8 +9,9 @@ from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext
 from tendril_bot.domain import Call, Caller, Json, Message, Refusal, Session
 from tendril_bot.registry import check_args
 from tendril_bot.slack.api.client import SlackFailure
+from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.home.views import GREETING, Place, welcome_blocks
+from tendril_bot.slack.home.views import GREETING, PROMPTS, Place, welcome_blocks
 from tendril_bot.slack.listeners import listings
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_as_form
 from tendril_bot.slack.views import blocks, forms
@@ -24,9 +26,13 @@ def register(app: AsyncApp, bot: Bot) -> None:
         tab = body["event"].get("tab")
         if tab == "home":
             await open_home(ack, body, context)
-        # Slack sends this on every look at the DM, so a known person costs one read and no look-up.
-        elif tab == "messages" and not await welcomes.has(context.team_id or "", body["event"]["user"], tab):
-            await open_dm(ack, body, context)
+        elif tab == "messages":
+            workspace = await bot.workspaces.get(context.team_id or "")
+            if workspace and workspace.has_agent_view:
+                bot.after_ack(_suggest_prompts(workspace, body["event"]["channel"]))
+            # Slack sends this on every look at the DM, so a known person costs one read and no look-up.
+            if not await welcomes.has(context.team_id or "", body["event"]["user"], tab):
+                await open_dm(ack, body, context)
 
     app.event("app_home_opened")(on_opened)
     app.action(re.compile("^search_tools"))(handled_after_ack(bot, _search))
@@ -52,6 +58,12 @@ async def _open_dm(visit: Interaction) -> None:
     async with store.transaction():
         if await store.welcomes.add(visit.workspace.id, visit.person.id, "messages") and not has_talked:
             await listings.send_dm(visit, visit.person.id, GREETING, welcome_blocks())
+
+
+async def _suggest_prompts(workspace: Workspace, dm: str) -> None:
+    prompts = [{"title": title, "message": message} for title, message in PROMPTS.items()]
+    with suppress(SlackFailure):
+        await workspace.client.optional("assistant.threads.setSuggestedPrompts", channel_id=dm, prompts=prompts)
 
 
 async def _search(interaction: Interaction) -> None:

@@ -22,6 +22,12 @@ EXAMPLES = (
     "• _Every weekday at 9, tell me what is new on our status page._\n"
     "`/tendril help` lists my commands."
 )
+# The agent view's buttons, by title. A click sends one as it is, so none changes anything.
+PROMPTS = {
+    "Catch me up": "Summarise the channel that I am looking at, since yesterday.",
+    "What is still open?": "Which questions in the channel that I am looking at have no answer yet?",
+    "What can you do?": "What can you do for me, and which tools does my team have?",
+}
 
 
 @dataclass(frozen=True)

@@ -31,14 +31,14 @@ LOOKUP_SECONDS = 2
 
 
 def is_from_bot(message: Json) -> bool:
-    """Also true of what a person sends through an app. `authors.person_behind` tells the two apart."""
+    """Also true of what a person sends through an app. `person_behind` tells the two apart."""
     if message.get("user") in SLACKS_OWN_USERS:
         return True
     return bool(message.get("bot_id")) or message.get("subtype") == "bot_message"
 
 
 def without_quotes(message: Json) -> tuple[Json, list[Json]]:
-    """Separates what its author wrote from what others did: forwarded messages and previews of links."""
+    """Separates what its author wrote from what others did: forwarded messages, mail and previews of links."""
     own = []
     quoted = []
     for attachment in _objects(message.get("attachments")):
@@ -46,7 +46,32 @@ def without_quotes(message: Json) -> tuple[Json, list[Json]]:
             quoted.append(attachment)
         else:
             own.append(attachment)
-    return message | {"attachments": own}, quoted
+    return message | {"attachments": own, "files": []}, quoted + _mails(message)
+
+
+def is_mail(file: Json) -> bool:
+    return file.get("filetype") == "email"
+
+
+def _mails(message: Json) -> list[Json]:
+    """Slack posts a mail as a file with no text. This gives each as an attachment that says what it holds."""
+    mails = []
+    for file in filter(is_mail, _objects(message.get("files"))):
+        lines = [f"Mail: {_string(file.get('subject') or file.get('title'))}"]
+        for field in ("from", "to", "cc"):
+            people = [
+                f"{_string(each.get('name'))} {_string(each.get('address'))}" for each in _objects(file.get(field))
+            ]
+            if people:
+                lines.append(f"{field.title()}: {', '.join(map(str.strip, people))}")
+        lines.append(_string(file.get("plain_text") or file.get("preview_plain_text")))
+        enclosed = [{"name": each.get("filename")} for each in _objects(file.get("attachments"))]
+        mails.append({"text": _in_wire_form(_lines(lines)), "files": enclosed})
+    return mails
+
+
+def _in_wire_form(text: str) -> str:
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def files_in(message: Json) -> list[Json]:
@@ -115,7 +140,7 @@ def _message(message: Json, depth: int) -> str:
         part = _flatten(block, depth + 1)
         if part not in text:
             parts.append(part)
-    parts += [_attachment(attachment, depth + 1) for attachment in _objects(message.get("attachments"))]
+    parts += [_attachment(each, depth + 1) for each in (*_objects(message.get("attachments")), *_mails(message))]
     return _lines(parts)
 
 
@@ -174,7 +199,7 @@ def _inline(element: Json) -> str | None:
     """Gives the markup for an element that has no children, and None for any other."""
     match element.get("type"):
         case "text" | "raw_text":
-            return _string(element.get("text")).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+            return _in_wire_form(_string(element.get("text")))
         case "raw_number":
             return _string(element.get("text") or element.get("value"))
         case "link":

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import structlog
 
-from tendril_bot.domain import EVERYONE, Caller, Json, Message, Refusal, Request, Seen, Session
+from tendril_bot.domain import EVERYONE, Caller, Json, Message, Refusal, Request, Seen, Session, channel_audience
 from tendril_bot.domain.text import count, head_and_tail, one_line
 from tendril_bot.services import Services
 from tendril_bot.slack.api.channels import NAMES_SECONDS
@@ -22,6 +22,8 @@ log = structlog.get_logger()
 
 THREAD_SECONDS = 5
 MAX_EARLIER_MESSAGES = 200
+# Slack tries an event three more times, the last after five minutes.
+REDELIVERY_SECONDS = 600
 
 MAX_PEOPLE = 20
 NAME_CHARS = 80
@@ -46,6 +48,8 @@ class Earlier:
     read_until: str | None = None
     # There were more than are kept, so the oldest replies were dropped.
     is_cut: bool = False
+    # Slack was not asked, since no event has told of anything unread.
+    is_assumed: bool = False
     # The person who wrote each message, by its `ts`. None stands for a bot.
     people: dict[str, str | None] = field(default_factory=dict)
 
@@ -122,6 +126,24 @@ async def _place(workspace: Workspace, caller: Caller) -> str:
     return f"the private channel {label}, which only its members read"
 
 
+async def _viewed(workspace: Workspace, caller: Caller, event: Json) -> list[str]:
+    """Says what the person has open beside the agent view's DM."""
+    for entity in (event.get("app_context") or {}).get("entities") or []:
+        kind = entity.get("type", "").removeprefix("slack#/types/")
+        if kind not in ("channel_id", "message_context"):
+            continue
+        viewed = entity["value"] if kind == "message_context" else {"channel_id": entity["value"]}
+        channel = await workspace.channels.get_or_assume(viewed["channel_id"], NAMES_SECONDS)
+        if channel.is_dm or not await caller.may_read(channel_audience(channel.id)):
+            continue
+        name = one_line((await workspace.channels.with_name(channel)).name, NAME_CHARS)
+        line = f'The requester is looking at #{name} ({channel.id}), which is what "this channel" means.'
+        if ts := viewed.get("message_ts"):
+            line += f" They have this thread open: {await workspace.channels.permalink(channel.id, ts)}"
+        return [line]
+    return []
+
+
 class Reader:
     def __init__(self, services: Services, workspace: Workspace, message: Message) -> None:
         self._services = services
@@ -178,6 +200,7 @@ class Reader:
             )
             topic = f"{text}\n{quote}"
         context += files.contents
+        context += await _viewed(self._workspace, caller, self._event)
         if is_empty:
             text = NO_TEXT
             topic = topic or "\n".join(context) or NO_TEXT
@@ -196,6 +219,10 @@ class Reader:
         )
 
     def _seen_with(self, earlier: Earlier, only_this: Seen) -> Seen:
+        if earlier.is_assumed:
+            # The event of a message just before this one may still come.
+            recent = frozenset(ts for ts in only_this.also if float(ts) > time.time() - REDELIVERY_SECONDS)
+            return replace(only_this, until=max([only_this.until or "", *only_this.also - recent]), also=recent)
         if earlier.is_whole:
             return Seen(until=max(self._event["ts"], only_this.until or ""), people=only_this.people)
         # The next turn reads on from where this one had to stop.
@@ -208,7 +235,7 @@ class Reader:
         # In a DM, or when the same person simply goes on, nothing was said unless we overheard it.
         goes_on = self._session.channel.startswith("D") or self._workspace.identity.bot_user not in self._message.text
         if seen.until and goes_on and await self._store.threads.heard_at(self._session) <= float(seen.until):
-            return Earlier()
+            return Earlier(is_assumed=True)
         earlier = await read_earlier(self._workspace, self._session, seen, before=ts)
         if not earlier.is_whole and earlier.messages:
             self.notices.append(

@@ -92,6 +92,9 @@ class SharedFiles:
             if is_canvas(file):
                 await self._add_canvas(file)
                 return
+            if content.is_mail(file):
+                await self._add_mail(file)
+                return
             if file.get("subtype") in ("slack_audio", "slack_video") or file.get("transcription"):
                 is_own_voice = file.get("subtype") == "slack_audio" and file.get("user", share.person) == share.person
                 await self._add_transcript(file, is_request=is_in_request and is_own_voice and not share.is_forwarded)
@@ -133,6 +136,13 @@ class SharedFiles:
         text = await asyncio.to_thread(canvas_text, html)
         path = await self._store(f"{file.get('title') or _name(file)}.md", text.encode())
         self.contents.append(f"The canvas in {path} says:\n{self._bounded(text)}")
+
+    async def _add_mail(self, mail: Json) -> None:
+        """Its text is in the message. Tools get its page, and the files that it carries."""
+        await self._store(f"{_name(mail)}.html", await fetch(self._client, mail, self._settings.max_file_mb))
+        for each in mail.get("attachments") or []:
+            enclosed = {"name": each.get("filename"), "url_private": each.get("url"), "mimetype": each.get("mimetype")}
+            await self.add(Share(enclosed, person=None, is_forwarded=False))
 
     async def _add_transcript(self, file: Json, *, is_request: bool) -> None:
         try:

@@ -3,12 +3,13 @@
 import asyncio
 import time
 from dataclasses import replace
+from functools import partial
 from weakref import WeakValueDictionary
 
 from slack_bolt.async_app import AsyncApp, AsyncBoltContext
 
-from tendril_bot.domain import Ask, Json, Message, Posting, Refusal, Session
-from tendril_bot.domain.sources import FromPerson
+from tendril_bot.domain import CONTROLS, Ask, Json, Message, Operate, Posting, Refusal, Session
+from tendril_bot.domain.sources import FromButton, FromPerson
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.delivery.place import Address
@@ -16,9 +17,8 @@ from tendril_bot.slack.inbound import content
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_from_inbox
 from tendril_bot.slack.schedules.listeners import watch_message
 from tendril_bot.slack.views import blocks
-from tendril_bot.store.deliveries import SessionStatus
 
-_KEPT_FIELDS = ("ts", "text", "blocks", "attachments", "files", "channel_type")
+_KEPT_FIELDS = ("ts", "text", "blocks", "attachments", "files", "channel_type", "app_context")
 _GROUP_MENTIONS = ("<!here", "<!channel", "<!everyone", "<!subteam")
 
 
@@ -43,7 +43,7 @@ def register(app: AsyncApp, bot: Bot) -> None:
             # A deleted message that has replies leaves a tombstone.
             if event.get("subtype") == "message_deleted" or subject.get("subtype") == "tombstone":
                 await _on_deleted(bot, workspace, session, (event.get("previous_message") or {}) | {"ts": ts})
-            elif subject.get("subtype") not in content.SPOKEN_SUBTYPES or workspace.wrote(subject):
+            elif not _is_spoken(workspace, subject):
                 return
             elif event.get("subtype") == "message_changed" or event.get("edited"):
                 await _on_edited(bot, workspace, session, subject, event)
@@ -52,13 +52,40 @@ def register(app: AsyncApp, bot: Bot) -> None:
 
     app.event("message")(on_message)
     app.event("app_mention")(on_message)
+    bot.operations["catch_up"] = partial(_catch_up, bot)
 
 
 async def _on_posted(bot: Bot, workspace: Workspace, session: Session, event: Json) -> None:
-    if await _is_for_us(bot, workspace, session, event):
-        await bot.inbox.submit(_message(session, event), float(event["ts"]))
-    elif event["type"] == "message":
-        await watch_message(bot, workspace, event)
+    if not await _is_for_us(bot, workspace, session, event):
+        if event["type"] == "message":
+            await watch_message(bot, workspace, event)
+        return
+    at = float(event["ts"])
+    message = _message(session, event)
+    await bot.inbox.submit(message, at)
+    if _mentions_us(workspace, event) and await bot.services.store.threads.heard_at(session) > at:
+        # Replies have overtaken it. Reading them may take longer than Slack waits.
+        work = Operate("catch_up", {"channel": session.channel, "thread": session.thread, "ts": event["ts"]})
+        controls = Session(workspace.id, CONTROLS, session.channel)
+        await bot.inbox.submit(Message(controls, f"catch_up:{message.key}", message.user, work, FromButton()))
+
+
+async def _catch_up(bot: Bot, stored: Message) -> None:
+    """Judges the replies that came before their mention again, as if all had arrived in order."""
+    assert isinstance(stored.work, Operate)
+    mention = stored.work.body
+    workspace = await bot.workspaces.require(stored.session.workspace)
+    session = Session(workspace.id, mention["channel"], mention["thread"])
+    thread = workspace.client.replies(session.channel, session.thread, oldest=mention["ts"])
+    later = [reply async for reply in thread if reply["ts"] > mention["ts"] and _is_spoken(workspace, reply)]
+    await bot.services.store.threads.addressed_by(session, stored.user, float(mention["ts"]), is_replayed=True)
+    for reply in later:
+        if await _is_for_us(bot, workspace, session, reply):
+            await bot.inbox.submit(_message(session, reply), float(reply["ts"]))
+
+
+def _is_spoken(workspace: Workspace, message: Json) -> bool:
+    return message.get("subtype") in content.SPOKEN_SUBTYPES and not workspace.wrote(message)
 
 
 async def _on_edited(bot: Bot, workspace: Workspace, session: Session, edited: Json, event: Json) -> None:
@@ -148,7 +175,7 @@ async def _native_stop(interaction: Interaction) -> None:
     if await interaction.services.store.messages.running_in(session) is None:
         # Slack leaves the status to us, even when there is nothing left to stop.
         address = Address(session, user, session.channel, session.thread)
-        await interaction.bot.outbox.send([address.delivery_of(SessionStatus(status={"status": "active"}))])
+        await interaction.bot.outbox.send([address.session_status("active")])
         return
     try:
         await interaction.bot.inbox.request_stop(session, interaction.person)

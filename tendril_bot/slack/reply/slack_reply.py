@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from tendril_bot.domain import Act, Done, Event, Invoke, Message, Observe, Refusal, Request, Think
+from tendril_bot.domain.sources import FromPerson
 from tendril_bot.domain.text import one_line
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
@@ -17,7 +18,7 @@ from tendril_bot.slack.reply.ending import TurnEnding
 from tendril_bot.slack.reply.live_answer import LiveAnswer, unstream
 from tendril_bot.slack.reply.live_status import LiveStatus, last_edit
 from tendril_bot.slack.reply.mentions import Mentions
-from tendril_bot.store.deliveries import Delivery, SessionStatus
+from tendril_bot.store.deliveries import Delivery
 
 # How long a turn waits for the last one's answer to land, so that the thread reads in order.
 EARLIER_ANSWER_SECONDS = 5
@@ -34,6 +35,7 @@ class SlackReply:
         # A schedule's firing may have nothing to say, and a slash command has no thread.
         self._is_live = message.schedule_id is None and self._address.thread is not None
         self._has_outsiders = False
+        self._has_room_for_status: bool | None = None
         self._workspace: Workspace | None = None
         self._reader: Reader | None = None
         self._mentions: Mentions | None = None
@@ -177,6 +179,12 @@ class SlackReply:
         return deliveries
 
     def _session_status(self, workspace: Workspace, status: str, **opening: str) -> list[Delivery]:
+        """In a burst, a new request goes without: its status would come long after its answer."""
         if not (self._is_live and workspace.has_agent_view):
             return []
-        return [self._address.delivery_of(SessionStatus(status={"status": status, **opening}))]
+        if self._has_room_for_status is None:
+            is_new = status == "processing" and isinstance(self._message.source, FromPerson)
+            self._has_room_for_status = not is_new or workspace.client.limiter.reserve("agents.sessions.setStatus")
+        if self._has_room_for_status or status == "suspended":
+            return [self._address.session_status(status, **opening)]
+        return []

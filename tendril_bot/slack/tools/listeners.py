@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import asdict
+from functools import partial
 
 from slack_bolt.async_app import AsyncApp
 
@@ -14,7 +15,7 @@ from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_as_form, handled_from_inbox
 from tendril_bot.slack.schedules.listeners import schedule_request
 from tendril_bot.slack.schedules.views import read_cron, schedule_form
-from tendril_bot.slack.tools import views
+from tendril_bot.slack.tools import uploads, views
 from tendril_bot.slack.views import blocks, forms
 
 MESSAGE_CODE_BLOCKS = 2
@@ -27,6 +28,7 @@ def register(app: AsyncApp, bot: Bot) -> None:
     app.action("schedule_run")(handled_after_ack(bot, _open_schedule_form))
     app.action("share_run")(handled_from_inbox(bot, "share_run", _share))
     app.view("run_form")(handled_as_form(bot, _run))
+    bot.operations[uploads.OPERATION] = partial(uploads.fetch_and_run, bot)
     app.view("schedule_form")(handled_as_form(bot, _schedule))
     app.action(re.compile("^tool:(show|history)$"))(handled_after_ack(bot, _clicked))
     app.action("tool:restore")(handled_from_inbox(bot, "restore_tool", _clicked))
@@ -124,12 +126,16 @@ async def _view_code(click: Interaction) -> None:
 async def _open_run_form(click: Interaction) -> None:
     caller, call = await _earlier_run(click, click.session, int(click.value))
     tool = await _working_version(click, caller, call)
-    await click.open(forms.run_form(tool, call.args, _metadata(click, tool)))
+    files = await uploads.files_read_by(click.services, caller.session, tool, call.args)
+    await click.open(forms.run_form(tool, call.args, files, _metadata(click, tool)))
 
 
 async def _open_schedule_form(click: Interaction) -> None:
     caller, call = await _earlier_run(click, click.session, int(click.value))
+    # A schedule is set up by name, so its form shows the tool that has the name now.
     tool = await _working_version(click, caller, call)
+    named = await click.services.registry.get(caller, call.name)
+    tool = tool if tool.id == named.id else named
     await click.open(schedule_form(tool, call.args, click.person.timezone, _metadata(click, tool)))
 
 
@@ -140,10 +146,12 @@ async def _share(click: Interaction) -> None:
 
 async def _run(form: Interaction) -> None:
     caller, tool, earlier = await _run_behind(form)
-    args = forms.read_run_form(tool, earlier.args, forms.entered(form.view))
+    values = forms.entered(form.view)
+    args = forms.read_run_form(tool, earlier.args, values)
     check_args(tool.definition, args)
     call = Call(tool.name, args, tool.version_id)
-    await form.bot.inbox.submit(Message.invoke(caller, call, key=f"form:{form.view['id']}", is_typed=True))
+    run = Message.invoke(caller, call, key=f"form:{form.view['id']}", is_typed=True)
+    await form.bot.inbox.submit(uploads.with_uploads(run, forms.read_uploads(values)))
 
 
 async def _schedule(form: Interaction) -> None:
@@ -164,13 +172,18 @@ async def _schedule(form: Interaction) -> None:
 
 
 async def _working_version(click: Interaction, caller: Caller, call: Call) -> Tool:
-    """A fix or a rollback since that run is what runs now. A repair that failed is not."""
-    tool = await click.services.registry.get(caller, call.name)
+    """A fix or a rollback since that run is what runs now. A failed repair is not, nor another tool of that name."""
+    registry = click.services.registry
+    tool = await registry.version(caller, call.version_id)
+    if not tool.is_one_off:
+        named = await registry.get(caller, call.name)
+        versions = await registry.history(caller, call.name)
+        # Sharing makes a new tool of the same code.
+        if named.id == tool.id or any(version.sha256 == tool.sha256 for version in versions):
+            current = next((version for version in versions if version.is_current), tool)
+            tool = current if named.status == "draft" else named
     tool.require_enabled(to="run")
-    if tool.status != "draft":
-        return tool
-    current = [version for version in await click.services.registry.history(caller, call.name) if version.is_current]
-    return current[0] if current else await click.services.registry.version(caller, call.version_id)
+    return tool
 
 
 def _metadata(click: Interaction, tool: Tool) -> str:

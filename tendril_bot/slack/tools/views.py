@@ -70,11 +70,13 @@ def summary(tool: Tool, health: Health | None) -> str:
     if tool.disabled:
         facts.append("*disabled*")
     if health and health.runs:
-        facts += [count(health.runs, "run"), f"{health.successes / health.runs:.0%} succeeded"]
+        facts += [count(health.runs, "run"), f"{health.share_ok:.0%} succeeded"]
         if health.last_used:
             facts.append(f"last used {when(health.last_used)}")
     elif not tool.is_one_off:
         facts.append("not run yet")
+    if health and health.thumbs_down:
+        facts.append(f"{health.thumbs_down:,} marked as not helpful")
     lines = [heading, escape(one_line(tool.definition.capability, 200)), " · ".join(facts)]
     if health and health.last_error:
         lines.append(f"Last error: {escape(one_line(health.last_error, 150))}")

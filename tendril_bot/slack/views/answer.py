@@ -12,6 +12,8 @@ from tendril_bot.slack.views.markdown import escape
 # With these, the longest part of an answer still fits in its message.
 NOTICE_CHARS = 2000
 MAX_PARTS = 10
+# How many of an answer's tools a vote counts for.
+MAX_JUDGED = 5
 
 
 def answer_messages(parts: Sequence[str], footer: list[Json]) -> list[Json]:
@@ -50,6 +52,8 @@ def answer_footer(
         buttons.append(blocks.button("Retry", "retry", message.id))
     if buttons:
         footer.append(blocks.actions(*buttons))
+    if in_thread and done.outcome == "answered":
+        footer.append(_feedback_buttons(done))
     return footer
 
 
@@ -81,6 +85,18 @@ def posted_for(name: str, schedule_id: int | None) -> str:
     if schedule_id is not None:
         words += f" by schedule {schedule_id}"
     return words
+
+
+def _feedback_buttons(done: Done) -> Json:
+    """A button's value is the vote, then the runs that the answer rests on."""
+    worked = [run for run in done.runs if run.ok and run.tool.kind != "built_in" and not run.tool.is_one_off]
+    runs = {run.tool.id: str(run.id) for run in worked}
+    ids = " ".join(list(runs.values())[-MAX_JUDGED:])
+    buttons = {
+        "positive_button": {"text": blocks.plain("Helpful"), "value": f"up {ids}"},
+        "negative_button": {"text": blocks.plain("Not helpful"), "value": f"down {ids}"},
+    }
+    return {"type": "context_actions", "elements": [{"type": "feedback_buttons", "action_id": "feedback"} | buttons]}
 
 
 def _run_buttons(done: Done) -> list[Json]:

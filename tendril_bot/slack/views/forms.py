@@ -1,6 +1,7 @@
 """The form for a tool's arguments, built from its `parameters`, and what every form needs to be read back."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -16,6 +17,7 @@ MAX_OPTIONS = 100
 # Leaves room in a view for the rest of the form.
 FIELDS_BYTES = 200_000
 WHOLE = "args"
+_UPLOAD = "upload:"
 _STRAIGHT_QUOTES = str.maketrans({"“": '"', "”": '"', "„": '"', "\N{NO-BREAK SPACE}": " "})
 
 
@@ -39,9 +41,11 @@ def typed_json(text: str) -> Any:
 
 
 def entered(view: Json) -> Json:
-    """Each field's text, chosen value or list of ticked values, by block id."""
+    """Each field's text, chosen value, list of ticked values or files, by block id."""
 
     def value(state: Json) -> Any:
+        if "files" in state:
+            return state["files"]
         if "selected_options" in state:
             return [option["value"] for option in state["selected_options"]]
         return (state.get("selected_option") or state).get("value") or state.get("selected_time")
@@ -117,7 +121,8 @@ def _arguments(tool: Tool, args: Json) -> list[_Argument]:
     return [argument for argument, size in zip(short, sizes, strict=True) if size <= FIELDS_BYTES]
 
 
-def run_form(tool: Tool, args: Json, metadata: str) -> Json:
+def run_form(tool: Tool, args: Json, files: Sequence[str], metadata: str) -> Json:
+    """Each of `files` gets a field for an upload to take its place."""
     arguments = _arguments(tool, args)
     fields = [argument.field(args) for argument in arguments]
     with_field = {argument.name for argument in arguments}
@@ -128,7 +133,11 @@ def run_form(tool: Tool, args: Json, metadata: str) -> Json:
         text = compact(args) if len(compact(args)) <= blocks.TEXT_CHARS else ""
         hint = "JSON. Leave it empty to use the same as before."
         fields = [blocks.field(WHOLE, "Arguments", blocks.text_input(text, multiline=True), hint, optional=True)]
-    return blocks.modal("Run again", [_about(tool), *fields], form="run_form", submit="Run", metadata=metadata)
+    upload = {"type": "file_input", "max_files": 1}
+    uploads = [blocks.field(_UPLOAD + name, f"A new file in place of {name}", upload, optional=True) for name in files]
+    return blocks.modal(
+        "Run again", [_about(tool), *uploads, *fields], form="run_form", submit="Run", metadata=metadata
+    )
 
 
 def first_run_form(tool: Tool, form: str, metadata: str) -> Json:
@@ -155,3 +164,8 @@ def read_run_form(tool: Tool, earlier: Json, values: Json) -> Json:
         elif args.get(argument.name) != "":
             args.pop(argument.name, None)
     return parse_args(args)
+
+
+def read_uploads(values: Json) -> dict[str, Json]:
+    """Gives Slack's record of each upload, by the name of the file that it replaces."""
+    return {key.removeprefix(_UPLOAD): files[0] for key, files in values.items() if key.startswith(_UPLOAD) and files}

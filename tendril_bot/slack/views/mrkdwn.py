@@ -183,7 +183,7 @@ def _with_sections(message: Json) -> Json:
     for block in message["blocks"]:
         if block["type"] == "markdown":
             body += sections(block["text"])
-        else:
+        elif block["type"] != "context_actions":
             body.append(block)
     return message | {"blocks": body}
 
