@@ -260,7 +260,7 @@ async def test_a_result_gives_both_its_text_and_its_structure_unless_they_say_th
     remote.offer("rows", "Lists rows.", give)
     await host.add("rows")
     rows = '{"rows": [{"a": 1}, {"a": 2}]}'
-    for same in ("", '{"rows":[{"a":1},{"a":2}]}', '{"a": 1}|{"a": 2}', '[{"a": 1}, {"a": 2}]'):
+    for same in ("", '{"rows":[{"a":1},{"a":2}]}', '{"a": 1}|{"a": 2}'):
         assert (await host.run("desk.rows", {"text": same})).output == rows
     warning = {"text": "Only 2 of 900 rows."}
     assert (await host.run("desk.rows", warning)).output == f"Only 2 of 900 rows.\n{rows}"

@@ -14,6 +14,7 @@ from yarl import URL
 from tendril_bot.domain import Refusal
 from tendril_bot.gateway.outgoing import Outgoing
 from tendril_bot.secrets import aws as signing
+from tendril_bot.secrets import aws_services
 from tendril_bot.store.secrets import Options, Secret
 from tests.registry.cast import ADMIN, ANA, dm
 from tests.secrets.desk import HOLE, request
@@ -73,7 +74,7 @@ async def test_requests_are_signed_with_keys_or_with_a_role(aws, open_desk, site
     create = aws.action("CreateUser", UserName="made")
     listed, refused, echoed = await desk.fetch(aws.action("ListUsers"), create, request(site.url, authorization=HOLE))
     assert "<UserName>bot</UserName>" in listed.text
-    assert "only with Get, List and Describe actions" in refused.text
+    assert "only with Get, List, Describe, Query" in refused.text
     assert f"Credential={HOLE}/" in echoed.text and echoed.json["headers"]["authorization"].endswith(HOLE)
     assert [reply.status for reply in await desk.fetch(create, writes=True)] == [200]
 
@@ -115,7 +116,7 @@ async def test_the_bots_own_identity_serves_only_an_admins_role(desk):
 
 
 def scope_of(url):
-    return signing.scope_of(URL(url), Secret("T1", "", "KEY", "", (), False, b""))
+    return aws_services.scope_of(URL(url), Secret("T1", "", "KEY", "", (), False, b""))
 
 
 @pytest.mark.parametrize(
@@ -131,6 +132,22 @@ def scope_of(url):
         ("bedrock-runtime.us-west-2.amazonaws.com", "bedrock", "us-west-2"),
         ("api.pricing.us-east-1.amazonaws.com", "pricing", "us-east-1"),
         ("abc.lambda-url.eu-west-1.on.aws", "lambda", "eu-west-1"),
+        ("eu-west-1.s3.amazonaws.com", "s3", "us-east-1"),
+        ("logs.us-west-2.s3.eu-west-1.amazonaws.com", "s3", "eu-west-1"),
+        ("point-123456789012.s3-accesspoint.eu-west-1.amazonaws.com", "s3", "eu-west-1"),
+        ("123456789012.s3-control.eu-west-1.amazonaws.com", "s3", "eu-west-1"),
+        ("b--usw2-az1--x-s3.s3express-usw2-az1.us-west-2.amazonaws.com", "s3express", "us-west-2"),
+        ("vpce-0a1b-2c3d.ec2.eu-west-1.vpce.amazonaws.com", "ec2", "eu-west-1"),
+        ("streams.dynamodb.eu-west-1.amazonaws.com", "dynamodb", "eu-west-1"),
+        ("data-servicediscovery.eu-west-1.amazonaws.com", "servicediscovery", "eu-west-1"),
+        ("abc-ats.iot.eu-west-1.amazonaws.com", "iotdata", "eu-west-1"),
+        ("abc.appsync-api.eu-west-1.amazonaws.com", "appsync", "eu-west-1"),
+        ("abc.eu-west-1.aoss.amazonaws.com", "aoss", "eu-west-1"),
+        ("runtime.lex.eu-west-1.amazonaws.com", "lex", "eu-west-1"),
+        ("metering.marketplace.eu-west-1.amazonaws.com", "aws-marketplace", "eu-west-1"),
+        ("email.eu-west-1.amazonaws.com", "ses", "eu-west-1"),
+        ("iam.us-gov.amazonaws.com", "iam", "us-gov-west-1"),
+        ("route53.amazonaws.com.cn", "route53", "cn-northwest-1"),
     ],
 )
 def test_a_host_tells_its_service_and_region(host, service, region):
@@ -154,15 +171,41 @@ def test_a_host_tells_its_service_and_region(host, service, region):
         (True, "POST batch/v1/describejobs", "", "{}"),
         (False, "POST batch/v1/canceljob", "Batch.DescribeJobs", "{}"),
         (True, "GET s3/bucket/key", "", ""),
+        (True, "GET s3/bucket?list-type=2", "", ""),
+        (True, "POST s3/bucket/key?select&select-type=2", "", ""),
+        (False, "POST s3/bucket/key?select&select-type=2&uploadId=1", "", ""),
+        (False, "GET s3/bucket?session", "", ""),
+        (False, "GET bucket.s3/?session", "", ""),
+        (True, "POST dynamodb/", "DynamoDB_20120810.Query", "{}"),
+        (True, "POST dynamodb/", "DynamoDB_20120810.Scan", "{}"),
+        (False, "POST dynamodb/", "DynamoDB_20120810.ExecuteStatement", "{}"),
+        (True, "POST logs/", "Logs_20140328.FilterLogEvents", "{}"),
+        (True, "POST logs/", "Logs_20140328.StartQuery", "{}"),
+        (True, "POST cloudtrail/", "CloudTrail_20131101.LookupEvents", "{}"),
+        (True, "POST rds/", "", "Action=DescribeDBInstances"),
+        (True, "POST iam/", "", "Action=GetAccountPasswordPolicy"),
+        (False, "POST sqs/", "AmazonSQS.ReceiveMessage", "{}"),
+        (False, "POST ssm/", "AmazonSSM.GetParametersByPath", "{}"),
+        (False, "POST api.ecr/", "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken", "{}"),
+        (False, "POST lightsail/", "Lightsail_20161128.GetBucketAccessKeys", "{}"),
+        (False, "POST lightsail/", "Lightsail_20161128.GetRelationalDatabaseMasterUserPassword", "{}"),
+        (False, "POST codepipeline/", "CodePipeline_20150709.GetJobDetails", "{}"),
+        (False, "POST cognito-idp/", "AWSCognitoIdentityProviderService.DescribeUserPoolClient", "{}"),
+        (False, "POST cognito-idp/", "AWSCognitoIdentityProviderService.DescribeIdentityProvider", "{}"),
+        (True, "GET apigateway/restapis", "", ""),
+        (False, "GET apigateway/apikeys?includeValues=true", "", ""),
+        (False, "GET apigateway//apikeys/", "", ""),
+        (False, "GET appsync/v1/apis/abc/apikeys", "", ""),
+        (False, "GET connect/user/federate/abc", "", ""),
         (False, "DELETE s3/bucket/key?Action=GetObject", "", ""),
     ],
     ids=lambda value: str(value)[:40],
 )
-def test_only_get_list_and_describe_are_reads(is_read, line, target, body):
+def test_a_read_changes_nothing_and_returns_no_credentials(is_read, line, target, body):
     method, _, address = line.partition(" ")
     url = "https://" + address.replace("/", ".us-east-1.amazonaws.com/", 1)
     headers = CIMultiDict({"X-Amz-Target": target} if target else {})
-    assert signing.is_read(Outgoing(method, URL(url), headers, body.encode()), scope_of(url).service) == is_read
+    assert aws_services.is_read(Outgoing(method, URL(url), headers, body.encode()), scope_of(url).service) == is_read
 
 
 def test_a_url_is_sent_in_the_spelling_that_aws_signs():

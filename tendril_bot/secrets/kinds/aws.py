@@ -26,7 +26,7 @@ class AwsKind(SecretKind):
     title = "AWS keys or role"
     value_label = "Secret access key"
     usage = 'Call AWS\'s HTTP API with "Authorization: {}" and no SDK; the request is signed for you.'
-    reads = "Get, List and Describe actions"
+    reads = "Get, List, Describe, Query, Scan and Search actions that return no credentials"
     other_options = ("access_key_id", "role_arn", "region", "service")
     value_is_optional = True
     signs = True
@@ -57,16 +57,15 @@ class AwsKind(SecretKind):
         return ""
 
     async def is_read(self, use: Use, request: Outgoing) -> bool:
-        from tendril_bot.secrets import aws
+        from tendril_bot.secrets import aws_services
 
-        # The first look at a service reads its model from disk.
-        scope = await asyncio.to_thread(aws.scope_of, request.url, use.secret)
-        return aws.is_read(request, scope.service)
+        scope = await asyncio.to_thread(aws_services.scope_of, request.url, use.secret)
+        return aws_services.is_read(request, scope.service)
 
     async def sign(self, use: Use, request: Outgoing) -> Outgoing:
-        from tendril_bot.secrets import aws
+        from tendril_bot.secrets import aws, aws_services
 
-        scope = await asyncio.to_thread(aws.scope_of, request.url, use.secret)
+        scope = await asyncio.to_thread(aws_services.scope_of, request.url, use.secret)
         keys = aws.Keys(use.secret.options.access_key_id, use.value)
         if use.secret.options.role_arn:
             assume = partial(aws.assume, use.secret, use.value, use.settings)
