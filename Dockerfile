@@ -10,4 +10,5 @@ USER tendril
 WORKDIR /home/tendril
 ENV TENDRIL_DATA_DIR=/data
 VOLUME /data
+EXPOSE 3000
 CMD ["tendril", "serve"]

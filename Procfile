@@ -1,1 +1,1 @@
-worker: python -m tendril_bot serve
+web: python -m tendril_bot serve

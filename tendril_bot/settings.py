@@ -108,6 +108,7 @@ class Settings(BaseSettings):
 
     # Secrets, approvals and schedules
     secret_key: SecretStr | None = None
+    sql_connections: Count = 4
     guard_threads: bool = True
     approval_hours: Amount = 24
     state_kb: Count = 64
@@ -128,6 +129,7 @@ class Settings(BaseSettings):
     # Operating
     data_dir: Path = Path("registry")
     database_url: SecretStr | None = None
+    database_ca: str | None = None
     replica_timeout: Amount = 30
     session_days: Amount = 30
     reinstall_days: Amount = 30

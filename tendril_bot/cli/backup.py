@@ -20,6 +20,7 @@ from tendril_bot.domain import Refusal, Session
 from tendril_bot.sandbox.mirror import local_files, read_file
 from tendril_bot.secrets.cipher import KEY_FILE, Cipher
 from tendril_bot.settings import MB, Settings
+from tendril_bot.store.certificates import verified_url
 from tendril_bot.store.database import FILE_NAME
 from tendril_bot.store.move import Move, moving
 from tendril_bot.store.secrets import encrypted_in
@@ -224,7 +225,7 @@ async def move_to(settings: Settings, url: str) -> MoveReport:
         require_sound(snapshot, shown_as=original)
         async with open_database(snapshot.parent):
             pass
-        async with moving(snapshot, url) as move:
+        async with moving(snapshot, verified_url(url, settings)) as move:
             move.set_sources(read_source)
             report.rows = await move.copy_tables()
             report.files = await move.copy("files", FILE_COLUMNS, _file_rows(settings, move))

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import re
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 from tendril_bot.domain import Definition, Json, Refusal
@@ -19,13 +20,13 @@ from tendril_bot.secrets.vault import Vault
 if TYPE_CHECKING:
     from tendril_bot.secrets.postgres_session import QueryRows
 
-# What the model is shown. Code that calls this is given far more, since it costs no tokens.
+# What the model is shown. Code that calls this gets every row.
 MAX_SHOWN_CHARS = 8000
-MAX_CHARS_FOR_CODE = 500_000
 
 SQL_QUERY = Definition(
     "sql.query",
-    "Runs one read-only `sql` statement ($1 for `params`) on a postgres `secret`. With no `sql`, lists the tables.",
+    "Runs one read-only `sql` statement ($1 for `params`) on a postgres `secret`. With no `sql`, lists the tables."
+    " Gives {columns, row_count, rows}, each row an array, with numeric values and dates as text.",
     triggers=(
         "query the PostgreSQL database with SQL",
         "look up rows, count or sum records in our database or data warehouse",
@@ -56,6 +57,9 @@ ORDER BY 1
 
 
 def sql_query_built_in(vault: Vault) -> BuiltIn:
+    # By secret, so that a burst of slow queries cannot use up a company's connections.
+    slots: dict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(vault.settings.sql_connections))
+
     async def needs(args: Json, _context: RunContext) -> Needs:
         # The model may write the name as it would in code.
         name = re.sub(r"^\{\{secret:(.*)\}\}$", r"\1", args["secret"].strip())
@@ -74,9 +78,12 @@ def sql_query_built_in(vault: Vault) -> BuiltIn:
         context.contacted[kind.address(use.value)[0]] = None
         params = [_parameter(value) for value in args.get("params", ())]
         try:
-            result = await run_query(use, args.get("sql", "").strip() or _SCHEMA, params)
+            async with slots[secret.id]:
+                result = await run_query(use, args.get("sql", "").strip() or _SCHEMA, params)
         except Refusal as refusal:
             raise Refusal(use.scrubber.text(str(refusal))) from None
+        if context.parent:
+            return Output(await asyncio.to_thread(_whole, result))
         return await _output(result, context)
 
     return BuiltIn(SQL_QUERY, run, needs, is_private=True)
@@ -86,9 +93,19 @@ def _parameter(value: object) -> object:
     return json.dumps(value) if isinstance(value, dict) else value
 
 
+def _whole(result: "QueryRows") -> str:
+    if result.has_more:
+        raise Refusal(
+            f"The query has more than {len(result.rows):,} rows, so none are given."
+            " Sum or filter in SQL, or page with ORDER BY and LIMIT."
+        )
+    rows = [_finite(list(row)) for row in result.rows]
+    return _json({"columns": result.columns, "row_count": len(rows), "rows": rows})
+
+
 async def _output(result: "QueryRows", context: RunContext) -> Output:
     """Gives JSON with as many rows as fit. If not all do, they are in a CSV file."""
-    room = MAX_CHARS_FOR_CODE if context.parent else MAX_SHOWN_CHARS
+    room = MAX_SHOWN_CHARS
     shown = []
     for row in result.rows:
         values = [_finite(value) for value in row]
@@ -102,7 +119,9 @@ async def _output(result: "QueryRows", context: RunContext) -> Output:
     if len(shown) < len(result.rows):
         files = (await context.save_file("query.csv", await asyncio.to_thread(_csv, result)),)
         answer["file"] = files[0]
-        answer["note"] = f"Only the first {len(shown):,} rows are here. The file has {len(result.rows):,}."
+        answer["note"] = (
+            f"Only the first {len(shown):,} rows are here, so do not sum them. The file has {len(result.rows):,}."
+        )
     if result.has_more:
         answer["truncated"] = f"The query has more than {len(result.rows):,} rows, and the rest were not read."
     return Output(_json(answer | {"rows": shown}), files)

@@ -33,7 +33,7 @@ _OF_RESOURCES = {
 }
 
 _READ = re.compile(r"(Batch|Transact)?(Get|List|Describe|Query|Scan|Search|Lookup|Filter|Select|Head)([A-Z]\w*)?", re.A)
-# Tool code must never hold a key. These tell by an operation's name, and by the fields of its answer, that it gives one.
+# Tool code must never hold a key. An operation's name, or a field of its answer, tells that it gives one.
 _GIVES_KEYS = re.compile(
     r"\w*(Credentials\w*|Token|SecretValue|Password(Data)?|AccessDetails|(Api|Stream|UsagePlan)Keys?)"
 )

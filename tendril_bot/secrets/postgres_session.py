@@ -1,14 +1,17 @@
 """Runs one query on the database of a `postgres` secret: read-only, and within limits on time, rows and bytes."""
 
 import asyncio
+import json
 import re
-import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
 from typing import Any, Self
 
 import psycopg
+from psycopg.types.json import set_json_loads
 from psycopg.types.string import TextLoader
 
 from tendril_bot.domain import Refusal
@@ -16,7 +19,9 @@ from tendril_bot.domain.hosts import host_matches
 from tendril_bot.secrets.host_requests import resolve
 from tendril_bot.secrets.kinds.base import Use
 from tendril_bot.secrets.kinds.postgres import connection_parameters
+from tendril_bot.secrets.sql_functions import require_no_action
 from tendril_bot.settings import MB
+from tendril_bot.store.certificates import tls_parameters
 
 _PIECE = 65536
 _SECONDS_FOR_EACH_ADDRESS = 4
@@ -34,10 +39,12 @@ _QUERY = re.compile(
 )
 # These come as PostgreSQL writes them, since Python's own types would round them or have no room for some values.
 _AS_TEXT = ("numeric", "date", "time", "timetz", "timestamp", "timestamptz", "interval", "bytea")
-_ENCRYPTED = ("require", "verify-ca", "verify-full")
 _CAUSES = {
     "password": "the user or the password is wrong",
-    "certificate": "its certificate is not trusted",
+    "certificate": (
+        "its certificate is not trusted. The secret's owner can set it again with the certificate of its authority"
+        " (--ca FILE), and with sslmode=verify-ca in the URL if the certificate has another name than the host"
+    ),
     "does not exist": "the user or the database does not exist",
     "pg_hba": "the server does not admit this user from the bot's address",
     "SSL": "it does not offer TLS",
@@ -126,7 +133,9 @@ async def run_query(use: Use, sql: str, params: Sequence[object]) -> QueryRows:
             return await _fetch(connection, sql, params, seconds=min(MAX_SECONDS, use.settings.tool_timeout * 0.9))
         except (psycopg.Error, UnicodeError) as error:
             if relay.is_over_limit:
-                raise Refusal(f"The result is larger than {MAX_MB} MB. Select fewer rows or columns.") from None
+                raise Refusal(
+                    f"The result is larger than {MAX_MB} MB. Select fewer rows or columns, or sum in SQL."
+                ) from None
             raise Refusal(_explained(error)) from None
 
 
@@ -140,12 +149,7 @@ async def _connected(
     chosen |= {"hostaddr": relay.address, "port": str(relay.port)}
     chosen |= {"connect_timeout": str(CONNECT_SECONDS), "client_encoding": "utf8"}
     is_private = host_matches(parameters["host"], int(parameters["port"]), use.settings.private_hosts)
-    if "sslrootcert" in chosen:
-        chosen["sslmode"] = "verify-full"
-        # psycopg brings an OpenSSL of its own, which does not know where this system keeps its certificates.
-        chosen["sslrootcert"] = ssl.get_default_verify_paths().cafile or "system"
-    elif not is_private and chosen.get("sslmode") not in _ENCRYPTED:
-        chosen["sslmode"] = "require"
+    chosen |= tls_parameters(parameters, use.secret.options.ca, is_private, use.settings)
     try:
         connection = await psycopg.AsyncConnection.connect(psycopg.conninfo.make_conninfo(**chosen))
     except psycopg.Error as error:
@@ -163,9 +167,11 @@ async def _fetch(
 ) -> QueryRows:
     for name in _AS_TEXT:
         connection.adapters.register_loader(name, TextLoader)
+    set_json_loads(partial(json.loads, parse_float=_exactly), connection)
     await connection.set_read_only(True)
     # After its first query, a transaction can no longer be made read-write.
     await connection.execute("SELECT set_config('statement_timeout', %s, true)", [str(max(1, int(seconds * 1000)))])
+    await require_no_action(connection, sql)
     cursor = psycopg.AsyncRawCursor(connection)
     columns: list[str] = []
     rows: list[tuple[Any, ...]] = []
@@ -180,6 +186,12 @@ async def _fetch(
             if len(rows) % 500 == 0:
                 await asyncio.sleep(0)
     return QueryRows(columns, rows, has_more=False)
+
+
+def _exactly(number: str) -> float | str:
+    """A number in a JSON column stays text if a float would round it."""
+    value = float(number)
+    return value if Decimal(repr(value)) == Decimal(number) else number
 
 
 def _explained(error: Exception) -> str:

@@ -188,9 +188,13 @@ async def connect(url: str) -> AsyncConnection:
         return await AsyncConnection.connect(parse_url(url), **_OPTIONS)
     except psycopg.Error as error:
         reason = str(error).strip().partition("\n")[0]
-        raise Refusal(
-            f"Cannot connect to PostgreSQL ({reason}). Check TENDRIL_DATABASE_URL, and that the server is up."
-        ) from None
+        remedy = "Check TENDRIL_DATABASE_URL, and that the server is up."
+        if "certificate" in reason:
+            remedy = (
+                "Set TENDRIL_DATABASE_CA to the certificate of its authority, or to its own if it is self-signed."
+                " If it has another name than the host, add sslmode=verify-ca to the URL as well."
+            )
+        raise Refusal(f"Cannot connect to PostgreSQL ({reason}). {remedy}") from None
 
 
 def _new_pool(conninfo: str) -> AsyncConnectionPool:

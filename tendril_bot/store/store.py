@@ -1,5 +1,6 @@
 """The one object through which everything stored is reached."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from tendril_bot.domain import Refusal
 from tendril_bot.settings import Settings
 from tendril_bot.store.approvals import ApprovalStore
 from tendril_bot.store.audit import AdminAudit, Audit
+from tendril_bot.store.certificates import verified_url
 from tendril_bot.store.consents import ConsentStore
 from tendril_bot.store.database import Database, Driver
 from tendril_bot.store.deliveries import DeliveryStore, PostStore
@@ -80,5 +82,6 @@ async def open_store(settings: Settings) -> AsyncIterator[Store]:
         )
     from tendril_bot.store.postgres import open_postgres
 
-    async with open_postgres(settings.database_url.get_secret_value()) as driver:
+    url = await asyncio.to_thread(verified_url, settings.database_url.get_secret_value(), settings)
+    async with open_postgres(url) as driver:
         yield Store(driver)

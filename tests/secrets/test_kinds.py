@@ -105,6 +105,7 @@ async def test_a_mistake_names_its_field_and_never_quotes_the_value(desk):
         ("value", "postgresql://me:dummy@a@dummy/b@db.test", [], {"kind": "postgres"}),
         ("value", f"{database}?hostaddr=127.0.0.1", [], {"kind": "postgres"}),
         ("value", f"{database}?passfile=file", [], {"kind": "postgres"}),
+        ("ca", database, [], {"kind": "postgres", "options": Options(ca="ca.pem")}),
         ("reads", "dummy", ["a.test"], {"policy": Policy(reads=("/search",))}),
         ("reads", "dummy", ["a.test"], {"policy": Policy(reads=("POST /" + "x" * 200,))}),
         ("channels", "dummy", ["a.test"], {"policy": Policy(channels=("#general",))}),

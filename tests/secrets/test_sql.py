@@ -1,8 +1,10 @@
 """`sql.query`, against PostgreSQL."""
 
+import asyncio
 import csv
 import json
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import psycopg
@@ -10,8 +12,13 @@ import pytest
 import trustme
 from yarl import URL
 
+from tendril_bot.domain import Refusal
 from tendril_bot.secrets import postgres_session
-from tests.postgres import Postgres
+from tendril_bot.settings import Settings
+from tendril_bot.store import certificates
+from tendril_bot.store.secrets import Options
+from tendril_bot.store.store import open_store
+from tests.postgres import Postgres, on_postgres
 from tests.registry.cast import ADMIN, public
 from tests.secrets.desk import request
 
@@ -81,7 +88,7 @@ async def test_nothing_can_be_changed(desk, url):
         ("SELECT nextval('orders_id_seq')", "only reads"),
         ("/* /* */ SELECT */ COPY orders TO STDOUT", "only reads"),
         ("SELECT 1; COMMIT; DELETE FROM orders", "exactly one statement"),
-        ("SELECT set_config('transaction_read_only', 'off', true), wipe()", "must be set before any query"),
+        ("SELECT set_config('transaction_read_only', 'off', true), wipe()", "set_config can act"),
     ):
         assert reason in await error(desk, sql), sql
     with psycopg.connect(url) as connection:
@@ -101,15 +108,73 @@ async def test_time_rows_and_bytes_are_limited_and_a_large_result_is_a_file(desk
         table = list(csv.reader(file))
     assert (len(table), table[0], table[-1]) == (50_001, ["n", "t"], ["50000", 'a,"b'])
 
-    # Each row takes 1,000 characters.
-    query = {"secret": "KEY", "sql": "SELECT repeat('x', 995) FROM generate_series(1, 501)"}
-    count = 'console.log((await tools.call("sql.query", args)).rows.length);'
-    assert await desk.output(count, query, uses=["sql.query"]) == 500
-
     assert (await rows(desk, "SELECT repeat('x', 9000000)"))["row_count"] == 1
     assert "larger than 10 MB" in await error(desk, "SELECT repeat('x', 11000000)")
     monkeypatch.setattr(postgres_session, "MAX_SECONDS", 0.3)
-    assert "took too long" in await error(desk, "SELECT set_config('statement_timeout', '0', false), pg_sleep(20)")
+    assert "took too long" in await error(desk, "SELECT pg_sleep(20)")
+
+
+async def test_code_gets_every_row_exactly_or_an_error(desk):
+    code = """const result = await tools.call("sql.query", args).catch((error) => ({ rows: [[error.message]] }));
+    console.log(JSON.stringify([result.rows.length, result.rows.at(-1).map(String)]));"""
+
+    async def last_row(sql):
+        return await desk.output(code, {"secret": "KEY", "sql": sql}, uses=["sql.query"])
+
+    wide = "SELECT n, repeat('x', 150) FROM generate_series(1, 50000) n"
+    assert await last_row(wide) == [50_000, ["50000", "x" * 150]]
+    assert "more than 50,000 rows, so none" in str(await last_row("SELECT generate_series(1, 50001)"))
+    exact = "SELECT 1900000000000000123, 0.1 + 0.2, '12345678901234567.89'::jsonb, '{1.10}'::numeric[]"
+    assert await last_row(exact) == [1, ["1900000000000000123", "0.3", "12345678901234567.89", "1.10"]]
+
+
+FUNCTIONS = """
+CREATE FUNCTION kick(pid int) RETURNS bool STABLE LANGUAGE sql AS 'SELECT pg_terminate_backend(pid)';
+CREATE FUNCTION kick_again(pid int) RETURNS bool LANGUAGE sql RETURN kick(pid);
+CREATE FUNCTION run(code text) RETURNS void LANGUAGE plpgsql AS 'BEGIN EXECUTE code; END';
+CREATE OPERATOR ### (RIGHTARG = int, FUNCTION = kick);
+CREATE VIEW kicked AS SELECT kick_again(pid) FROM pg_stat_activity WHERE application_name = 'shop';
+CREATE FUNCTION revenue() RETURNS numeric LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT sum(total) FROM orders); END';
+"""
+
+
+async def test_a_function_that_can_act_is_a_write_however_it_is_reached(desk, url):
+    with psycopg.connect(url, autocommit=True, application_name="shop") as shop:
+        shop.execute(FUNCTIONS)
+        pid = shop.info.backend_pid
+        for sql in (
+            f"SELECT pg_terminate_backend({pid})",
+            f'SELECT * FROM pg_catalog . "pg_terminate_backend" -- \'\n ({pid})',
+            f"SELECT PG_Terminate_Backend /* /* */ ' */ ({pid})",
+            f"SELECT $a$ ' $a$, 1 AS a$b$, pg_terminate_backend({pid})",
+            f"SELECT E'\\'', pg_terminate_backend({pid}) --'",
+            f"SELECT p.pg_terminate_backend FROM unnest(ARRAY[{pid}]) p",
+            f"SELECT query_to_xml('SELECT pg_terminate' || '_backend({pid})', true, true, '')",
+            f"SELECT run('SELECT pg_terminate' || '_backend({pid})')",
+            f"SELECT ### {pid}",
+            "EXPLAIN ANALYZE TABLE kicked",
+            "SELECT table_to_xml('kicked', true, true, '')",
+            "SELECT pg_advisory_lock(1)",
+            "SELECT pg_stat_reset()",
+        ):
+            assert "can act, so calling it is a write" in await error(desk, sql), sql
+        assert "cannot check" in await error(desk, f'SELECT U&"pg_terminate_b\\0061ckend"({pid})')
+        assert shop.execute("SELECT 1").fetchone() == (1,)
+
+    for sql in (
+        "SELECT revenue(), random(), clock_timestamp(), gen_random_uuid(), pg_total_relation_size('orders')",
+        "SELECT 'pg_terminate_backend(1)' AS run, 1 AS nextval -- kick(1)",
+        "SELECT count(*) FROM orders TABLESAMPLE system (50) WHERE customer ~ '\\d'",
+        "SELECT count(*) FROM pg_locks, pg_stat_activity, pg_stat_user_tables, information_schema.columns",
+    ):
+        assert (await rows(desk, sql))["row_count"] == 1
+
+
+async def test_a_secret_takes_four_connections_at_most(desk):
+    others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND query ~ 'sleep[(]0'"
+    slow = f"SELECT ({others} AND state = 'active') FROM pg_sleep(0.4)"
+    counts = await asyncio.gather(*(rows(desk, slow) for _ in range(12)))
+    assert 1 < max(count["rows"][0][0] for count in counts) <= 4
 
 
 async def test_only_the_secrets_own_password_logs_in_and_only_at_an_allowed_address(desk, open_desk, url, monkeypatch):
@@ -133,7 +198,7 @@ async def test_only_the_secrets_own_password_logs_in_and_only_at_an_allowed_addr
     assert "TENDRIL_ALLOWED_HOSTS" in await error(strict, "SELECT 1")
 
 
-async def test_a_host_that_is_not_named_as_private_must_offer_tls(open_desk, authority):
+async def test_a_certificate_is_verified_wherever_tls_is_needed(open_desk, authority, tmp_path, monkeypatch):
     with Postgres() as server:
         url = URL(server.new_database())
         desk = await open_desk(f"127.0.0.1:{server.port}")
@@ -157,3 +222,26 @@ async def test_a_host_that_is_not_named_as_private_must_offer_tls(open_desk, aut
         assert (await rows(desk, encrypted))["rows"] == [[True]]
         trustme.CA().cert_pem.write_to_path(os.environ["SSL_CERT_FILE"])
         assert "certificate is not trusted" in await error(desk, encrypted)
+
+        # The certificate is for localhost, from an authority that the system no longer trusts.
+        ca = authority.cert_pem.bytes().decode()
+        for host, mode, given, is_trusted in (
+            ("localhost", "", "", False),
+            ("127.0.0.1", "require", "", False),
+            ("127.0.0.1", "verify-ca", "", False),
+            ("localhost", "", ca, True),
+            ("127.0.0.1", "require", ca, False),
+            ("127.0.0.1", "verify-ca", " ".join(ca.split()), True),
+            ("localhost", "verify-ca", trustme.CA().cert_pem.bytes().decode(), False),
+        ):
+            address = str(url.with_host(host).with_query({"sslmode": mode} if mode else {}))
+            await desk.set(address, kind="postgres", options=Options(ca=given or "none"))
+            await desk.set(address, kind="postgres")
+            run = await desk.built_in("sql.query", secret="KEY", sql="SELECT 1")
+            assert run.ok if is_trusted else "--ca FILE" in run.error, (host, mode)
+
+            monkeypatch.setattr(certificates, "_has_public_address", lambda name: name == "localhost")
+            own = Settings(data_dir=tmp_path / "own", database_ca=given, **on_postgres(address))
+            with nullcontext() if is_trusted else pytest.raises(Refusal, match="Set TENDRIL_DATABASE_CA"):
+                async with open_store(own):
+                    pass

@@ -1,9 +1,11 @@
 """A PostgreSQL connection URL. Only `sql.query` uses it."""
 
+from tendril_bot.domain import Refusal
 from tendril_bot.secrets.errors import BadField
 from tendril_bot.secrets.fields import clean_value
 from tendril_bot.secrets.kinds.base import SecretKind, Use
 from tendril_bot.settings import Settings
+from tendril_bot.store.certificates import certificates_in
 from tendril_bot.store.secrets import Options
 
 DEFAULT_PORT = 5432
@@ -22,7 +24,14 @@ class PostgresKind(SecretKind):
     value_label = "Connection URL"
     usage = "Give its name to sql.query; fetch cannot use it."
     reads = "every query"
+    other_options = ("ca",)
     value_has_host = True
+
+    def clean_options(self, options: Options, settings: Settings, shared: bool) -> Options:
+        try:
+            return Options(ca="" if options.ca.lower() in ("", "none") else certificates_in(options.ca))
+        except Refusal as refusal:
+            raise BadField("ca", str(refusal)) from None
 
     def clean_value(self, value: str, options: Options, settings: Settings) -> str:
         value = clean_value(value)
@@ -51,7 +60,8 @@ def connection_parameters(url: str) -> dict[str, str]:
     for name, value in parameters.items():
         if name not in (*_PARTS, *_PARAMETERS) and (name, value) != ("sslrootcert", "system"):
             allowed = ", ".join(_PARAMETERS)
-            raise BadField("value", f"The URL may not set {name}. It may set {allowed} and sslrootcert=system.")
+            remedy = "Give the certificate with --ca." if name == "sslrootcert" else f"It may set {allowed}."
+            raise BadField("value", f"The URL may not set {name}. {remedy}")
     host = parameters.get("host", "")
     port = parameters["port"]
     has_one_host = bool(host) and not any(mark in host for mark in ",/@* ")
