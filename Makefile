@@ -7,8 +7,9 @@ READY := .venv/.installed
 run: $(READY)
 	@$(BIN)/tendril serve
 
+# Two workers a core, because a test that waits for a timer or a back-off leaves its core idle.
 test: $(READY)
-	$(BIN)/pytest -n 2 -m "not outside"
+	$(BIN)/pytest -n 4 --dist worksteal -m "not outside"
 
 # Against real outside programs: PostgreSQL, and servers from npm and PyPI, which the tests install themselves.
 test-outside: $(READY)

@@ -18,8 +18,6 @@ hypothesis_settings.load_profile("seeded")
 # Each bot would otherwise read and parse AWS's descriptions of its services again.
 botocore.session.create_loader = cache(botocore.session.create_loader)
 forks.enable()
-# A full collection scans every library that any test has imported.
-gc.set_threshold(20_000, 20, 20)
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +37,18 @@ def isolated_environment(monkeypatch):
 
 def pytest_addoption(parser):
     parser.addoption("--all-on-postgres", action="store_true", help="run every test that can on PostgreSQL too")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """A garbage collection scans every library that any test has imported, so there are none yet, and few later."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        gc.enable()
 
 
 def pytest_generate_tests(metafunc):

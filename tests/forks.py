@@ -28,7 +28,14 @@ from tests.closed_port import CLOSED_URL
 ROOT = Path(__file__).parents[1]
 TENDRIL = [sys.executable, "-m", "tendril_bot"]
 # The command line is left out, because it looks at its terminal as it is imported.
-PRELOADED = ("tendril_bot.slack.server", "tendril_bot.agent.providers.bedrock", "typer", "prompt_toolkit", "acp")
+PRELOADED = (
+    "tendril_bot.slack.server",
+    "tendril_bot.agent.providers.bedrock",
+    "tendril_bot.mcp.client",
+    "tendril_bot.local.acp_server",
+    "prompt_toolkit",
+    "typer",
+)
 # Python and its libraries read these only as they start.
 READ_AT_START = ("PYTHON", "LC_", "LANG", "TZ", "SSL_", "OTEL_")
 

@@ -21,6 +21,7 @@ DUMMY_AWS = {
     "AWS_DEFAULT_REGION": "us-west-2",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+SCOPES = bot_scopes()
 OWN_PREFIXES = ("SLACK_", "TENDRIL_", "AWS_", "OTEL_", "PORT")
 
 FETCH = """const response = await fetch(args.url);
@@ -235,7 +236,7 @@ async def eventually(condition, timeout=20):
 
 @asynccontextmanager
 async def open_world(folder, **switches):
-    async with Slack(scopes=set(bot_scopes()), **switches) as slack, Bedrock() as model, Site() as site:
+    async with Slack(scopes=SCOPES, **switches) as slack, Bedrock() as model, Site() as site:
         world = World(slack, model, site, folder)
         try:
             yield world
