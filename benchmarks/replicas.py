@@ -69,8 +69,8 @@ def database_cpu_seconds(postgres: Postgres) -> float:
     return total
 
 
-async def measure(options: argparse.Namespace, postgres: Postgres, replicas: int | None) -> None:
-    """With no replicas, it measures one process on SQLite."""
+async def measure(options: argparse.Namespace, postgres: Postgres, replicas: int | None) -> float:
+    """Gives the bots' CPU for a turn. With no replicas, it measures one process on SQLite."""
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         world = await stack.enter_async_context(open_world(folder, rate_scale=None))
@@ -107,16 +107,20 @@ async def measure(options: argparse.Namespace, postgres: Postgres, replicas: int
     else:
         print(f"SQLite: {figures}", end="")
     print(f"; slowest ack {result.slowest_ack:.2f} s; {result.wrong_or_lost} wrong or lost")
+    return bot
 
 
 async def main(options: argparse.Namespace) -> None:
     with Postgres() as postgres:
-        for replicas in (None, 1, 2, 3):
-            await measure(options, postgres, replicas)
+        on_sqlite, on_postgres, *_ = [
+            await measure(options, postgres, replicas) for replicas in (None, *range(1, options.replicas + 1))
+        ]
+    print(f"The bot's CPU for a turn on PostgreSQL, over SQLite: {on_postgres / on_sqlite:.2f}x (target: at most 1.4)")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replicas", type=int, default=3, help="the most to try")
     parser.add_argument("--workspaces", type=int, default=30)
     parser.add_argument("--people", type=int, default=10, help="in each workspace")
     parser.add_argument("--model-seconds", type=float, default=0.25)
