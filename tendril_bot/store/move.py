@@ -10,7 +10,8 @@ import psycopg
 from psycopg import AsyncConnection
 
 from tendril_bot.domain import Refusal
-from tendril_bot.store.postgres import connect, definitions, migrate, storable
+from tendril_bot.store.pipeline import storable
+from tendril_bot.store.postgres import connect, definitions, migrate
 
 BATCH_ROWS = 100
 

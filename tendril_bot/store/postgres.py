@@ -1,43 +1,47 @@
 """The PostgreSQL driver: a pool of connections, and the few changes that the shared SQL needs."""
 
 import asyncio
-import hashlib
 import re
 import select
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, closing, suppress
-from functools import lru_cache
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from typing import Any
 
 import psycopg
 from psycopg import AsyncConnection
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 from psycopg_pool import AsyncConnectionPool, PoolClosed
 
 from tendril_bot.domain import Refusal
 from tendril_bot.store.database import Parameters, Row, Statement, is_lease_in_doubt, migrations, require_lease
+from tendril_bot.store.pipeline import exchange
 
 # Two replicas and a command then fit in a limit of 20, and so do three replicas during a deploy.
 POOL_SIZE = 5
-# The rest are kept for single statements, such as a heartbeat, since a transaction may wait for a lock.
-MAX_TRANSACTIONS = 3
+# The rest are kept for what waits for no lock, such as a heartbeat.
+MAX_LOCK_HOLDERS = 3
 CONNECT_SECONDS = 5
 # How long a statement waits for a connection, and so for a server that is restarting.
 WAIT_SECONDS = 30
 # The server ends a transaction whose replica has frozen, since its locks hold up the others.
 IDLE_TRANSACTION_SECONDS = 15
 
-_BEGIN = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s';"
+_BEGIN: list[Statement] = [
+    ("BEGIN", ()),
+    (f"SET LOCAL idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s'", ()),
+]
+_COMMIT: Statement = ("COMMIT", ())
 # Search reads on from the last id that it saw here, so these ids must commit in order.
 _ORDERED_TABLE = "search_changes"
-_TOKEN = re.compile(r"'[^']*'|(?P<test>NOT IN |\bIN )?(?P<parameter>\?|(?<!:):[a-z_]\w*)")
 # A firewall may drop an idle connection without a word, and a dead server sends none.
 _CONNECTION_DEFAULTS = {
     "connect_timeout": CONNECT_SECONDS,
     "keepalives_idle": 30,
     "tcp_user_timeout": 30_000,
     "application_name": "tendril",
+    "client_encoding": "utf8",
 }
 
 # A pooler may give each transaction another connection, so nothing is prepared or set for a whole session.
@@ -67,45 +71,28 @@ _ONLY_HERE = """
 """
 
 
-class PostgresRow:
-    __slots__ = ("_positions", "_values")
-
-    def __init__(self, positions: dict[str, int], values: Sequence[Any]) -> None:
-        self._positions = positions
-        self._values = values
-
-    def __getitem__(self, column: str | int) -> Any:
-        return self._values[self._positions[column] if isinstance(column, str) else column]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._values)
-
-    def keys(self) -> list[str]:
-        return list(self._positions)
-
-
 class PostgresConnection:
     def __init__(self, raw: AsyncConnection) -> None:
-        self._cursor = raw.cursor(row_factory=_rows)
+        self._raw = raw
 
     async def fetch(self, sql: str, parameters: Parameters) -> list[Row]:
-        await self._cursor.execute(_in_postgres(sql), _adapted(parameters))
-        return [] if self._cursor.rownumber is None else await self._cursor.fetchall()
+        [rows] = await exchange(self._raw, [(sql, parameters)])
+        return rows
 
     async def fetch_all(
         self, statements: Sequence[Statement], guard: Statement | None, keys: Sequence[str]
     ) -> list[list[Row]] | None:
-        """It must be inside a transaction."""
         if any(_ORDERED_TABLE in sql for sql, _ in statements):
             keys = [*keys, ""]
-        if keys:
-            await self.run(_locking(keys))
-        if guard and not await self.fetch(*guard):
+        locks = _locking(keys)
+        if guard is None:
+            return (await exchange(self._raw, [*locks, *statements]))[len(locks) :]
+        is_alone = self._raw.info.transaction_status == TransactionStatus.IDLE
+        begin, commit = (_BEGIN, [_COMMIT]) if is_alone else ([], [])
+        if not (await exchange(self._raw, [*begin, *locks, guard]))[-1]:
+            await exchange(self._raw, commit)
             return None
-        return [await self.fetch(*statement) for statement in statements]
-
-    async def run(self, script: str) -> None:
-        await self._cursor.execute(script.encode())
+        return (await exchange(self._raw, [*statements, *commit]))[: len(statements)]
 
 
 class PostgresDriver:
@@ -113,29 +100,27 @@ class PostgresDriver:
 
     def __init__(self, pool: AsyncConnectionPool) -> None:
         self._pool = pool
-        self._transactions = asyncio.Semaphore(MAX_TRANSACTIONS)
+        self._lock_holders = asyncio.Semaphore(MAX_LOCK_HOLDERS)
         # Every commit is synced, and none queues behind another.
         self.ordinary = self
         self.durable = self
 
     async def fetch(self, sql: str, parameters: Parameters) -> list[Row]:
-        async with self._connection() as connection:
-            return await connection.fetch(sql, parameters)
+        async with self._connection() as raw:
+            return await PostgresConnection(raw).fetch(sql, parameters)
 
     async def fetch_all(
         self, statements: Sequence[Statement], guard: Statement | None, keys: Sequence[str]
     ) -> list[list[Row]] | None:
-        if len(statements) <= 1 and not (guard or keys):
-            return [await self.fetch(*statement) for statement in statements]
-        async with self.transaction(keys) as connection:
-            return await connection.fetch_all(statements, guard, ())
+        async with self._lock_holders if keys else nullcontext(), self._connection() as raw:
+            return await PostgresConnection(raw).fetch_all(statements, guard, keys)
 
     @asynccontextmanager
     async def transaction(self, keys: Sequence[str]) -> AsyncIterator[PostgresConnection]:
-        async with self._transactions, self._connection() as connection:
-            await connection.run(_BEGIN + _locking(keys))
-            yield connection
-            await connection.run("COMMIT")
+        async with self._lock_holders, self._connection() as raw:
+            await exchange(raw, [*_BEGIN, *_locking(keys)])
+            yield PostgresConnection(raw)
+            await exchange(raw, [_COMMIT])
 
     def is_outage(self, error: Exception) -> bool:
         # A failover leaves the old server read-only for a while.
@@ -151,7 +136,7 @@ class PostgresDriver:
         """PostgreSQL reuses the space in its own time, and its log and backups are beyond our reach."""
 
     @asynccontextmanager
-    async def _connection(self) -> AsyncIterator[PostgresConnection]:
+    async def _connection(self) -> AsyncIterator[AsyncConnection]:
         await require_lease()
         raw = await self._pool.getconn()
         while is_lease_in_doubt():
@@ -160,10 +145,11 @@ class PostgresDriver:
             await require_lease()
             raw = await self._pool.getconn()
         try:
-            yield PostgresConnection(raw)
+            yield raw
         except BaseException:
             with suppress(psycopg.Error):
-                await raw.rollback()
+                # The results of an exchange that was broken off must not be read as the next one's.
+                await (raw.close() if raw.pgconn.pipeline_status else raw.rollback())
             raise
         finally:
             await self._pool.putconn(raw)
@@ -232,47 +218,9 @@ async def open_postgres(url: str) -> AsyncIterator[PostgresDriver]:
         yield PostgresDriver(pool)
 
 
-def _locking(keys: Sequence[str]) -> str:
-    """Gives the statements that lock these keys until the transaction ends. Their fixed order avoids a deadlock."""
-    numbers = sorted(int.from_bytes(hashlib.sha256(key.encode()).digest()[:7]) for key in keys)
-    return "".join(f"SELECT pg_advisory_xact_lock({number});" for number in numbers)
-
-
-def _rows(cursor: Any) -> Callable[[Sequence[Any]], Row]:
-    result = cursor.pgresult
-    count = result.nfields if result else 0
-    positions = {result.fname(index).decode(): index for index in range(count)}
-    return lambda values: PostgresRow(positions, values)
-
-
-@lru_cache(maxsize=1024)
-def _in_postgres(sql: str) -> bytes:
-    def translated(token: re.Match[str]) -> str:
-        name = token["parameter"]
-        if name is None:
-            return token[0]
-        placeholder = "%s" if name == "?" else f"%({name[1:]})s"
-        forms = {None: placeholder, "IN ": f"= ANY({placeholder})", "NOT IN ": f"!= ALL({placeholder})"}
-        return forms[token["test"]]
-
-    return _TOKEN.sub(translated, sql.replace("%", "%%")).encode()
-
-
-def _adapted(parameters: Parameters) -> Any:
-    if isinstance(parameters, Mapping):
-        return {name: storable(value) for name, value in parameters.items()}
-    return [storable(value) for value in parameters]
-
-
-def storable(value: object) -> object:
-    """Flags are integers, as in SQLite, and PostgreSQL's text cannot hold NUL."""
-    if isinstance(value, bool):
-        return int(value)
-    if isinstance(value, str):
-        return value.replace("\0", "\N{REPLACEMENT CHARACTER}")
-    if isinstance(value, list | tuple):
-        return [storable(item) for item in value]
-    return value
+def _locking(keys: Sequence[str]) -> list[Statement]:
+    """Gives the statements that lock these keys, in this order, until the transaction ends."""
+    return [("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (key,)) for key in keys]
 
 
 async def migrate(connection: AsyncConnection) -> None:

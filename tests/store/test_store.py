@@ -146,3 +146,23 @@ async def test_the_audit_record_is_read_in_batches(db):
     batches = [batch async for batch in db.audit.batches(SESSION.workspace)]
     assert [len(batch) for batch in batches] == [BATCH_ROWS, 1]
     assert [entry["subject"] for batch in batches for entry in batch] == list(map(str, range(BATCH_ROWS + 1)))
+
+
+async def test_a_batch_is_all_or_nothing_when_it_fails_or_is_cancelled(db):
+    def note(session, text="'x'"):
+        return (f"INSERT INTO notes (session, text) VALUES (?, {text})", (session,))
+
+    for guard in (None, ("SELECT 1", ())):
+        with pytest.raises(db.driver.errors):
+            await db.atomically(note("failed"), note("failed", "NULL"), guard=guard)
+        with pytest.raises(UnicodeError):
+            await db.atomically(note("unsendable"), note("\ud800"), guard=guard)
+        for hops in range(12):
+            batch = asyncio.create_task(db.atomically(*[note(f"{guard} {hops}")] * 3, guard=guard))
+            for _ in range(hops):
+                await asyncio.sleep(0)
+            batch.cancel()
+            await asyncio.wait([batch])
+    assert await db.atomically(note("guarded"), guard=("SELECT 1 WHERE 1 = 0", ())) is None
+    await db.atomically(*[note("whole")] * 3)
+    assert {count for (count,) in await db.all("SELECT count(*) FROM notes GROUP BY session")} == {3}
