@@ -16,6 +16,7 @@ from tendril_bot.store.store import Store
 from tendril_bot.store.tool_changes import NewVersion
 
 TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+PAGES = (".html", ".htm")
 PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".heic", ".heif")
 
 
@@ -110,6 +111,8 @@ def readers(message: str, paths: Iterable[str]) -> list[str]:
         suffix = PurePosixPath(path).suffix.lower()
         if suffix in TABLES:
             names.append("summarise_table")
+        elif suffix in PAGES:
+            names.append("read_page")
         elif suffix not in PICTURES:
             names.append("read_file")
     return list(dict.fromkeys(names))

@@ -84,7 +84,7 @@ async def test_a_url_or_a_file_brings_its_reader_and_the_model_sees_pictures(bot
     files = {"a.csv": b"n\n1\n", "b.log": b"zeppelin"}
     await bot.ask(slack.alice, slack.general, "zeppelins?", "No.", files=files)
     offered = [json.loads(line) for line in model.requests[-1].last_user_text.splitlines() if line.startswith("{")]
-    assert {match["name"] for match in offered if "path" in match["parameters"]["properties"]} == {
+    assert {match["name"] for match in offered if "path" in match["parameters"].get("required", [])} == {
         "summarise_table",
         "read_file",
     }

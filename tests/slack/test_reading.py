@@ -221,6 +221,15 @@ async def test_a_sign_in_page_is_not_passed_on(bot, slack, model):
     assert not model.requests[0].media
 
 
+@pytest.mark.parametrize("name", ["banner.html", "Untitled"])
+async def test_a_snippet_of_html_is_told_from_the_sign_in_page(bot, slack, model, name):
+    await bot.ask(slack.alice, slack.general, "look", "ok", files=[slack.snippet(name, "<p>Sale</p>")])
+    assert f"{name} (11 bytes)" in model.requests[-1].last_user_text
+    slack.scopes.discard("files:read")
+    answer = await bot.ask(slack.alice, slack.general, "look", "ok", files=[slack.snippet(name, "<p>Sale</p>")])
+    assert "files:read" in answer.shown
+
+
 async def test_a_file_over_the_limit_is_refused_unread(world, slack, model):
     await world.start(max_file_mb=0.5)
     answer = await world.ask(slack.alice, slack.dm(slack.alice), "", files={"big.bin": bytes(600_000)})

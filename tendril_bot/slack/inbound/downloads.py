@@ -137,7 +137,7 @@ async def fetch(client: SlackClient, file: Json, limit_mb: float) -> bytes:
     _check_size(file.get("size") or 0, limit_mb)
     for attempt in range(ATTEMPTS):
         try:
-            return await _fetch(client, url, _is_html(file), limit_mb)
+            return await _fetch(client, url, file, limit_mb)
         except (aiohttp.ClientError, TimeoutError, SlackDown) as error:
             log.warning("a download failed", file=file.get("id"), reason=str(error) or type(error).__name__)
             await back_off(attempt)
@@ -145,10 +145,11 @@ async def fetch(client: SlackClient, file: Json, limit_mb: float) -> bytes:
 
 
 def _is_html(file: Json) -> bool:
-    return "html" in (file.get("mimetype") or "") or file.get("filetype") == "html" or is_canvas(file)
+    is_named_so = (file.get("name") or "").lower().endswith((".html", ".htm"))
+    return is_named_so or "html" in f"{file.get('mimetype')} {file.get('filetype')}" or is_canvas(file)
 
 
-async def _fetch(client: SlackClient, url: str, is_html: bool, limit_mb: float) -> bytes:
+async def _fetch(client: SlackClient, url: str, file: Json, limit_mb: float) -> bytes:
     # Redirects are followed by hand, so that the token goes only to Slack.
     for _ in range(MAX_REDIRECTS):
         if not is_slack_host(url, client.api_url):
@@ -162,7 +163,7 @@ async def _fetch(client: SlackClient, url: str, is_html: bool, limit_mb: float) 
                 continue
             if response.status >= 500 or response.status == 429:
                 raise SlackDown(f"http_{response.status}")
-            if response.status in (401, 403) or (response.content_type == "text/html" and not is_html):
+            if response.status in (401, 403):
                 raise Refusal(NO_SCOPE)
             if response.status != 200:
                 raise Refusal(f"Slack answered with status {response.status}. It may have been deleted.")
@@ -170,6 +171,9 @@ async def _fetch(client: SlackClient, url: str, is_html: bool, limit_mb: float) 
             async for chunk in response.content.iter_any():
                 data += chunk
                 _check_size(len(data), limit_mb)
+            # Slack describes a snippet of HTML as plain text. Only its size tells it from the sign-in page.
+            if response.content_type == "text/html" and not _is_html(file) and len(data) != file.get("size"):
+                raise Refusal(NO_SCOPE)
             return bytes(data)
     raise Refusal(NO_SCOPE)
 
