@@ -40,7 +40,7 @@ async def open_capabilities(settings: Settings) -> AsyncIterator[Services]:
         for offer in standard_tools(settings):
             services.registry.provided.add(offer)
         built_ins = services.runner.built_ins
-        built_ins.add(schedule_built_in(services.schedules))
+        built_ins.add(schedule_built_in(services.schedules, services.transfers))
         for built_in in memory_built_ins(services.memory, services.recall):
             built_ins.add(built_in)
         built_ins.add(sql_query_built_in(services.vault))
@@ -99,6 +99,7 @@ async def serve_forever(services: Services, mind: "Mind", transport: Transport) 
     from tendril_bot.secrets.connections import callback_route, client_route
     from tendril_bot.webserver import HEALTH_SECONDS, health_route, listening
     from tendril_bot.work.clock import Clock
+    from tendril_bot.work.webhooks import webhook_route
 
     settings = services.settings
     # The transport may have added built-ins of its own.
@@ -108,6 +109,7 @@ async def serve_forever(services: Services, mind: "Mind", transport: Transport) 
         health_route(checks),
         callback_route(services.vault.connections),
         client_route(settings),
+        webhook_route(services),
         *transport.routes,
     ]
     # What start-up has loaded stays for good, and scanning it again would stall the loop in a burst.
@@ -116,5 +118,5 @@ async def serve_forever(services: Services, mind: "Mind", transport: Transport) 
         if transport.needs_port or settings.port is not None or settings.public_url:
             await stack.enter_async_context(listening(settings, routes))
         log.info("ready", mode=transport.mode, wall=services.sandbox.wall)
-        clock = Clock(services, transport.inbox, transport.on_expired)
+        clock = Clock(services, transport.on_expired)
         await asyncio.gather(transport.inbox.dispatch(), clock.run(*transport.jobs))

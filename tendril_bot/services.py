@@ -14,6 +14,7 @@ from tendril_bot.running.runner import Runner
 from tendril_bot.sandbox import Sandbox
 from tendril_bot.sandbox.mirror import Mirror
 from tendril_bot.schedules.rules import Schedules
+from tendril_bot.schedules.transfers import Transfers
 from tendril_bot.secrets.cipher import Cipher
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
@@ -33,11 +34,12 @@ class Services:
         self.vault = Vault(db.secrets, self.cipher, self.audit)
         self.approvals = Approvals(db, settings, registry, self.audit)
         self.budgets = Budgets(db.usage, settings)
-        self.schedules = Schedules(db.schedules, settings, registry, self.audit)
         self.mcp = Servers(db, registry, self.vault)
         self.memory = Memory(db, settings)
         self.recall = Recall(db.facts, settings, registry)
         self.runner = Runner(db, settings, registry, sandbox, self.vault, self.approvals)
+        self.schedules = Schedules(db, settings, registry, self.vault, self.runner)
+        self.transfers = Transfers(db, self.schedules, self.vault)
 
 
 @asynccontextmanager

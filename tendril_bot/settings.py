@@ -115,8 +115,11 @@ class Settings(BaseSettings):
     schedule_min_minutes: Amount = 5
     schedules_per_person: Count = 20
     schedule_failures: Count = 3
+    schedule_attempts: Count = 200
     trigger_burst: Count = 30
     trigger_daily: Count = 200
+    trigger_held: Count = 1000
+    webhook_kb: Count = 1024
 
     # MCP servers
     mcp_answer_mb: Amount = 16

@@ -10,7 +10,15 @@ from tendril_bot.settings import Settings
 from tendril_bot.store.store import open_store
 from tests import forks
 
-ON_BOTH_DATABASES = ("tests.formats", "tests.registry", "tests.store", "tests.slack.test_story")
+ON_BOTH_DATABASES = (
+    "tests.schedules.test_outcomes",
+    "tests.schedules.test_transfers",
+    "tests.schedules.test_webhooks",
+    "tests.formats",
+    "tests.registry",
+    "tests.store",
+    "tests.slack.test_story",
+)
 
 pytest.register_assert_rewrite("tests.chaos")
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

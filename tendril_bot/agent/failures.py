@@ -22,6 +22,7 @@ from tendril_bot.agent.providers.adaptive import REFUSED
 from tendril_bot.agent.providers.errors import BrokenReply, is_wrong_path, reason_for, retry_after, status_of, words_of
 from tendril_bot.agent.scope import Progress
 from tendril_bot.domain import Refusal
+from tendril_bot.domain.errors import Outage
 from tendril_bot.domain.text import duration, one_line
 from tendril_bot.settings import Settings
 
@@ -56,6 +57,10 @@ THREAD_CUT = "This thread is too long for the model, which saw only its start an
 class SafetyStop(Refusal):
     def __init__(self) -> None:
         super().__init__(SAFETY_STOP)
+
+
+class ModelBusy(Refusal, Outage):
+    pass
 
 
 def is_transient(error: BaseException) -> bool:
@@ -130,8 +135,12 @@ def as_refusal(error: Exception, settings: Settings) -> Exception:
         return Refusal("The model's replies were broken each time that I asked. Try again, perhaps in other words.")
     if is_transient(error):
         if (seconds := retry_after(error)) > MAX_RETRY_AFTER_SECONDS:
-            return Refusal(f"The model is busy, and asks for a pause. Try again in {math.ceil(seconds / 60)} minutes.")
-        return Refusal(f"The model is busy or unreachable, and {settings.model_attempts} tries failed. Try again soon.")
+            return ModelBusy(
+                f"The model is busy, and asks for a pause. Try again in {math.ceil(seconds / 60)} minutes."
+            )
+        return ModelBusy(
+            f"The model is busy or unreachable, and {settings.model_attempts} tries failed. Try again soon."
+        )
     if status_of(error) is not None:
         return Refusal(f"The model provider rejected this message: {one_line(words_of(error), 300)}")
     return error

@@ -64,7 +64,7 @@ class Turn:
             return progress.done("waiting" if progress.is_waiting else "answered", work.result())
         if isinstance(error, OutOfBudget):
             return self._out_of_budget(str(error))
-        return progress.done("failed", faults.explain(error))
+        return replace(progress.done("failed", faults.explain(error)), is_outage=self._services.store.is_outage(error))
 
     def _out_of_budget(self, reason: str) -> Done:
         return self._progress.done("out_of_budget", reason + self._progress.what_was_tried())

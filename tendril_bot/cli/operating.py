@@ -52,6 +52,23 @@ def doctor(as_json: AsJson = False) -> None:
 
 
 @app.command()
+def transfer(
+    owner: Annotated[str, typer.Argument(metavar="FROM", help="A person's id in Slack.")],
+    heir: Annotated[str, typer.Argument(metavar="TO")],
+    workspace: Workspace = "",
+) -> None:
+    """Hand a person's shared tools, schedules and workspace secrets to someone else."""
+    if not workspace:
+        found = operate(LOCAL_WORKSPACE, lambda services, _: services.store.owners.workspaces(owner))
+        if len(found) != 1:
+            raise Refusal(
+                f"{owner} owns things in {count(len(found), 'workspace')}. Check the id, or give --workspace."
+            )
+        [workspace] = found
+    say(operate(workspace, lambda services, caller: services.transfers.transfer_all(caller, owner, heir)))
+
+
+@app.command()
 def manifest(
     agent_view: Annotated[bool, typer.Option("--agent-view", help="Declare the app an agent in Slack.")] = False,
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="The public address, for HTTP mode.")] = None,

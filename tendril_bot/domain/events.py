@@ -69,6 +69,8 @@ class Done:
     # Secrets that a tool needs and nobody has set, each with the hosts that the tool declares.
     missing_secrets: dict[str, tuple[str, ...]] = field(default_factory=dict)
     can_retry: bool = False
+    # It failed through a restart, or an outage of the model, Slack or the database.
+    is_outage: bool = False
     # False if the turn ended before the model was given the message.
     reached_model: bool = False
     # What the person must be told beside the answer, such as a picture that the model was not shown.

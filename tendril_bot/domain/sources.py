@@ -85,7 +85,9 @@ class FromRetry:
 class FromReplay:
     """A person fired a schedule, with `run` or `replay`."""
 
-    first: FirstSource
+    first: Firing
+    # Its schedule was paused already. A pause that comes later holds it back.
+    despite_pause: bool = False
     kind: Literal["replay"] = "replay"
 
 

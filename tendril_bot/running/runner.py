@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tendril_bot.domain import Json, Kind, Refusal, Run, Tool
+from tendril_bot.domain import Caller, Json, Kind, Refusal, Run, Tool
 from tendril_bot.registry import Registry
 from tendril_bot.running.approvals import Approvals
 from tendril_bot.running.built_ins import BuiltInExecutor
@@ -63,6 +63,10 @@ class Runner:
         if tool.status == "draft" and run.tool.status == "proposed":
             return replace(run, proposal=await self._approvals.propose(context.caller, run.tool))
         return run
+
+    async def pins(self, caller: Caller, tool: Tool) -> dict[str, int]:
+        _, *called = (await self._families.resolve(caller, tool)).walk()
+        return {member.tool.name: member.tool.version_id for member in called}
 
     async def _permit(self, tool: Tool, args: Json, context: RunContext) -> Permit:
         caller = context.caller

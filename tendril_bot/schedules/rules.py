@@ -5,23 +5,29 @@ from typing import Any
 
 from tendril_bot.domain import Caller, Refusal, Tool, dm_audience
 from tendril_bot.domain.text import count
+from tendril_bot.domain.when.on_webhook import HOOKS_PATH
 from tendril_bot.registry import Registry
+from tendril_bot.running.runner import Runner
+from tendril_bot.schedules.firings import Firings
 from tendril_bot.schedules.planning import Planner, SchedulePlan, Wish, next_time
-from tendril_bot.schedules.timing import describe
+from tendril_bot.schedules.timing import backlog, describe
+from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
-from tendril_bot.store.audit import Audit
-from tendril_bot.store.schedules import PauseReason, Schedule, ScheduleStore
+from tendril_bot.store.firings import FiringRecord
+from tendril_bot.store.schedules import PauseReason, Schedule
+from tendril_bot.store.store import Store
 
-__all__ = ["Schedules", "describe"]
+FIRINGS_LISTED = 20
 
 
 class Schedules:
-    def __init__(self, store: ScheduleStore, settings: Settings, registry: Registry, audit: Audit) -> None:
-        self._store = store
+    def __init__(self, store: Store, settings: Settings, registry: Registry, vault: Vault, runner: Runner) -> None:
+        self._store = store.schedules
+        self._records = store.firings
+        self._audit = store.audit
         self._settings = settings
-        self._registry = registry
-        self._audit = audit
-        self.planner = Planner(settings, registry)
+        self.planner = Planner(settings, registry, vault, runner)
+        self.firings = Firings(store, settings)
         self.transaction = store.transaction
 
     async def create(self, caller: Caller, **wish: Any) -> Schedule:
@@ -40,21 +46,61 @@ class Schedules:
             await self._require_room(wanted)
             schedule = await self._store.add(wanted, self._settings.schedules_per_person)
             assert schedule is not None
-            await self._record(caller, "scheduled", schedule)
+            await self.record(caller, "scheduled", schedule)
         return schedule
 
-    async def plan_move(self, caller: Caller, schedule_id: int, version: int | None) -> SchedulePlan:
-        return await self.planner.plan_move(caller, await self.managed(caller, schedule_id), version)
+    async def plan_edit(self, caller: Caller, schedule_id: int, wish: Wish) -> SchedulePlan:
+        plan = await self.planner.plan_edit(caller, await self.managed(caller, schedule_id), wish)
+        await self._require_room(plan.schedule)
+        return plan
 
-    async def move(self, caller: Caller, moved: Schedule) -> Schedule:
-        """Stores what `plan_move` gave. A schedule that the old version's failures paused is resumed."""
+    async def edit(self, caller: Caller, edited: Schedule) -> Schedule:
+        """Stores what `plan_edit` gave. A schedule that its failures paused is resumed."""
         async with self._store.transaction():
-            await self._store.change_work(moved)
-            schedule = await self.managed(caller, moved.id)
+            if (await self.managed(caller, edited.id)).owner != edited.owner:
+                raise Refusal(f"Schedule {edited.id} has just changed hands.")
+            await self._store.update(edited)
+            schedule = await self.managed(caller, edited.id)
             if schedule.pause_reason == "failures":
-                schedule = await self._resume(schedule)
-            await self._record(caller, "rescheduled", schedule)
+                schedule = await self.restart(schedule)
+            await self.record(caller, "rescheduled", schedule)
         return schedule
+
+    async def run_now(self, caller: Caller, schedule_id: int, request: str) -> str:
+        schedule = await self.managed(caller, schedule_id)
+        if schedule.trigger:
+            raise Refusal(
+                f"Schedule {schedule.id} needs a {schedule.trigger.name} to run on. Send one, replay one that is held,"
+                " or try its tool with `dry_run`."
+            )
+        await self.firings.run_now(schedule, request)
+        await self.record(caller, "fired", schedule)
+        return f"Schedule {schedule.id} runs now, and posts where it always does."
+
+    async def replay(self, caller: Caller, schedule_id: int) -> str:
+        schedule = await self._with_backlog(caller, schedule_id)
+        await self.firings.replay(schedule)
+        await self.record(caller, "replayed", schedule)
+        words = f"Replaying {backlog(schedule)} of schedule {schedule.id}."
+        return f"{words} It stays paused." if schedule.paused else words
+
+    async def discard(self, caller: Caller, schedule_id: int) -> str:
+        schedule = await self._with_backlog(caller, schedule_id)
+        async with self._store.transaction():
+            await self._records.discard(schedule.id)
+            await self._store.clear_troubles(schedule)
+            await self.record(caller, "discarded", schedule)
+        return f"Discarded {backlog(schedule)} of schedule {schedule.id}."
+
+    async def history(self, schedule: Schedule) -> list[FiringRecord]:
+        return await self._records.latest(schedule.id, FIRINGS_LISTED)
+
+    def describe(self, schedule: Schedule) -> str:
+        """Adds a webhook's address, for those who may see the schedule."""
+        if schedule.hook is None or not self._settings.public_url:
+            return describe(schedule)
+        address = f"{str(self._settings.public_url).rstrip('/')}{HOOKS_PATH}/{schedule.hook}"
+        return f"{describe(schedule)} Its address is {address}"
 
     async def visible(self, caller: Caller) -> list[Schedule]:
         """Gives those that were set up in this channel and, where only they are looking, all of this person's own."""
@@ -66,19 +112,10 @@ class Schedules:
         return await self._store.in_workspace(caller.workspace)
 
     async def pinning(self, caller: Caller, tool: Tool) -> list[Schedule]:
-        """Gives the schedules that this caller sees, and that run another version of this tool."""
-        found = []
-        for schedule in await self.visible(caller):
-            call = schedule.message.call
-            if call is None or call.name != tool.name or call.version_id == tool.version_id:
-                continue
-            try:
-                pinned = await self._registry.version_for_review(caller.workspace, call.version_id)
-            except Refusal:
-                continue  # It runs a removed tool that had the same name.
-            if pinned.id == tool.id:
-                found.append(schedule)
-        return found
+        """Gives the schedules that this caller sees, and that run or call an older version of this tool."""
+        schedules = await self.visible(caller)
+        successors = await self._store.successors([each for schedule in schedules for each in schedule.versions])
+        return [schedule for schedule in schedules if tool.version_id in map(successors.get, schedule.versions)]
 
     async def managed(self, caller: Caller, schedule_id: int) -> Schedule:
         """Finds a schedule that this caller may change. It must be visible, as the reply says what it does."""
@@ -111,15 +148,15 @@ class Schedules:
         async with self._store.transaction():
             if not await self._store.pause(schedule, reason):
                 return False
-            await self._record(caller, "paused", schedule)
+            await self.record(caller, "paused", schedule)
         return True
 
     async def resume(self, caller: Caller, schedule_id: int) -> Schedule:
         schedule = await self.managed(caller, schedule_id)
         if not schedule.paused:
             raise Refusal(f"Schedule {schedule.id} is not paused.")
-        schedule = await self._resume(schedule)
-        await self._record(caller, "resumed", schedule)
+        schedule = await self.restart(schedule)
+        await self.record(caller, "resumed", schedule)
         return schedule
 
     async def pause_all(self, workspace: str, reason: PauseReason) -> None:
@@ -129,11 +166,7 @@ class Schedules:
         """Resumes those that were paused for this reason, and no others."""
         for schedule in await self._store.in_workspace(workspace):
             if schedule.pause_reason == reason:
-                await self._resume(schedule)
-
-    async def count_outcome(self, schedule_id: int, failed: bool) -> bool:
-        """Counts a firing's outcome, and says whether that paused the schedule."""
-        return await self._store.count_outcome(schedule_id, failed, self._settings.schedule_failures)
+                await self.restart(schedule)
 
     async def delete_all(self, workspace: str, audience: str | None = None) -> None:
         for schedule in await self._store.in_workspace(workspace):
@@ -142,26 +175,33 @@ class Schedules:
 
     async def _cancel(self, caller: Caller, schedule: Schedule) -> Schedule:
         await self._store.delete(schedule)
-        await self._record(caller, "unscheduled", schedule)
+        await self.record(caller, "unscheduled", schedule)
         return schedule
 
-    async def _resume(self, schedule: Schedule) -> Schedule:
-        """What was due during the pause is not made up for, but a one-time schedule whose time has passed fires now."""
+    async def restart(self, schedule: Schedule) -> Schedule:
+        """Ends a pause. The times that it missed are not made up for, but a one-time schedule fires now."""
         next_at = next_time(schedule.when, schedule.timezone)
         schedule = replace(schedule, paused=False, pause_reason=None, failures=0, next_at=next_at)
         await self._store.resume(schedule)
         return schedule
 
+    async def _with_backlog(self, caller: Caller, schedule_id: int) -> Schedule:
+        schedule = await self.managed(caller, schedule_id)
+        if not backlog(schedule):
+            raise Refusal(f"Schedule {schedule.id} has no held event and no failed firing.")
+        return schedule
+
     async def _require_room(self, wanted: Schedule) -> None:
-        others = await self._store.of_owner(wanted.session.workspace, wanted.owner)
+        theirs = await self._store.of_owner(wanted.session.workspace, wanted.owner)
+        others = [other for other in theirs if other.id != wanted.id]
         for other in others:
             if wanted.repeats(other):
                 raise Refusal(f"That is already set up. {describe(other)}")
         limit = self._settings.schedules_per_person
-        if len(others) >= limit:
+        if not wanted.id and len(others) >= limit:
             raise Refusal(f"One person may have {count(limit, 'schedule')}. Cancel one first.")
 
-    async def _record(self, caller: Caller, action: str, schedule: Schedule) -> None:
+    async def record(self, caller: Caller, action: str, schedule: Schedule) -> None:
         call = schedule.message.call
         await self._audit.record(caller, action, call.name if call else "prompt", outcome=f"schedule {schedule.id}")
 

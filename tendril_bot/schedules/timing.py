@@ -1,5 +1,6 @@
 """When a schedule fires, in a person's time zone, and a schedule in words."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice, pairwise, takewhile
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -9,6 +10,7 @@ from cronsim import CronSim, CronSimError
 from tendril_bot.domain import Json, Refusal, Tool
 from tendril_bot.domain.text import compact, count, one_line, well_formed
 from tendril_bot.domain.when import At, Cron
+from tendril_bot.store.firings import FiringRecord
 from tendril_bot.store.schedules import PauseReason, Schedule
 
 MAX_CRON_CHARS = 300
@@ -17,7 +19,9 @@ MAX_TIME_CHARS = 64
 FIRINGS_CHECKED = 300
 # Keeps dates far from the calendar's end, and still reaches every 29 February.
 HORIZON_YEARS = 10
-_HORIZON_SECONDS = HORIZON_YEARS * 365 * 86_400
+_YEAR_SECONDS = 365 * 86_400
+_HORIZON_SECONDS = HORIZON_YEARS * _YEAR_SECONDS
+_WEEKS = {"1-7": 1, "8-14": 2, "15-21": 3, "22-28": 4}
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -29,6 +33,7 @@ _NICKNAMES = {
 _HYPHENS = str.maketrans("\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}\N{NON-BREAKING HYPHEN}", "----")
 
 SUMMARY_CHARS = 200
+FIRINGS_SHOWN = 3
 
 PAUSE_REASONS: dict[PauseReason, str] = {
     "owner_out": "its owner is no longer in a channel that it uses",
@@ -37,6 +42,7 @@ PAUSE_REASONS: dict[PauseReason, str] = {
     "recipient_gone": "the person that it writes to is deactivated, or may no longer use me",
     "uninstalled": "I was uninstalled",
 }
+_STATES = {"started": "under way", "waiting": "waits for approval", "done": "ran"}
 
 
 def local_time(moment: float, timezone: str) -> datetime:
@@ -55,6 +61,28 @@ def clean_cron(text: str) -> str:
 
 def next_firing(cron: str, timezone: str, after: float) -> float:
     return _firings(cron, timezone, after, 1)[0]
+
+
+def firings_a_day(cron: str) -> float:
+    """Gives the mean for the coming year."""
+    now = datetime.now(UTC)
+    fields = _parse(cron, now)
+    once_on_its_days = " ".join(["0", "0", *cron.split()[-3:]])
+    moments = _firings(once_on_its_days, "UTC", now.timestamp(), 366)
+    days = sum(moment <= now.timestamp() + _YEAR_SECONDS for moment in moments)
+    return len(fields.seconds) * len(fields.minutes) * len(fields.hours) * days / 365
+
+
+def check_days(cron: str) -> None:
+    """Cron joins a day of the month and a weekday with "or", where people nearly always mean "and"."""
+    if not _parse(cron, datetime.now(UTC)).day_and:
+        *time_of_day, days, months, weekdays = cron.split()
+        meant = f"{weekdays}#{_WEEKS[days]}" if days in _WEEKS and weekdays.isalnum() else "1#2"
+        raise Refusal(
+            f"`{cron}` fires on each of the days {days}, and also on each weekday {weekdays}. For one weekday of a"
+            f" month, write `{' '.join(time_of_day)} * {months} {meant}`: 1#2 is the second Monday, and 5L the last"
+            " Friday. For both kinds of day, set up two schedules."
+        )
 
 
 def check_interval(cron: str, timezone: str, now: float, min_minutes: float) -> None:
@@ -115,22 +143,37 @@ def describe(schedule: Schedule, *, with_content: bool = True) -> str:
         what = schedule.summary
     else:
         what = "a private prompt" if schedule.message.asks_model else "a private run of a tool"
-    return f"Schedule {schedule.id}: {what}. {_terms(schedule, with_content)}, {_standing(schedule)}."
+    sentences = [f"Schedule {schedule.id}: {what}.", f"{_terms(schedule, with_content)}, {_standing(schedule)}."]
+    if waiting := backlog(schedule):
+        sentences.append(f"Waiting for a replay: {waiting}.")
+    if schedule.turned_away:
+        sentences.append(f"Turned away for lack of room: {count(schedule.turned_away, 'event')}.")
+    return " ".join(sentences)
+
+
+def backlog(schedule: Schedule) -> str:
+    amounts = ((schedule.held, "held event"), (schedule.failed, "failed firing"))
+    return " and ".join(count(number, noun) for number, noun in amounts if number)
+
+
+def describe_firing(schedule: Schedule, firing: FiringRecord, *, with_detail: bool) -> str:
+    line = f"{_moment(firing.due, schedule)}: {_STATES.get(firing.state, firing.state)}."
+    return f"{line} {firing.detail}".strip() if with_detail else line
 
 
 def describe_wanted(schedule: Schedule) -> str:
     """Says what a schedule that is not stored yet would do."""
-    return f"{schedule.summary}. {_terms(schedule, with_content=True)}."
+    return f"{schedule.summary}. {_terms(schedule, with_content=True)}, {_standing(schedule)}."
 
 
 def summary_of_prompt(prompt: str) -> str:
-    return f"ask “{_brief(prompt)}”"
+    return f"ask “{brief(prompt)}”"
 
 
 def summary_of_run(tool: Tool, args: Json) -> str:
     if not args:
         return f"run {tool.label}"
-    return f"run {tool.label} with {_brief(compact(args))}"
+    return f"run {tool.label} with {brief(compact(args))}"
 
 
 def _terms(schedule: Schedule, with_content: bool) -> str:
@@ -147,11 +190,11 @@ def _terms(schedule: Schedule, with_content: bool) -> str:
 def _when(schedule: Schedule, with_content: bool) -> str:
     match when := schedule.when:
         case Cron():
-            return f"{_brief(explain(when.expression))} ({schedule.timezone})"
+            return f"{brief(explain(when.expression))} ({schedule.timezone})"
         case At():
             return f"Once ({schedule.timezone})"
         case _:
-            return _brief(when.explain()) if with_content else f"On a {when.name}"
+            return brief(when.explain()) if with_content else f"On a {when.name}"
 
 
 def _standing(schedule: Schedule) -> str:
@@ -160,11 +203,20 @@ def _standing(schedule: Schedule) -> str:
     if schedule.pause_reason == "asked":
         return "paused"
     if schedule.paused:
-        return f"paused after {count(schedule.failures, 'failure')}"
+        return f"paused after {count(max(schedule.failures, 1), 'failure')}"
     if schedule.trigger:
         return "watching"
-    return f"next on {local_time(schedule.next_at, schedule.timezone):%a %Y-%m-%d %H:%M}"
+    words = f"next on {_moment(schedule.next_at, schedule)}"
+    with suppress(Refusal):
+        if schedule.cron:
+            later = _firings(schedule.cron, schedule.timezone, schedule.next_at, FIRINGS_SHOWN - 1)
+            words += ", then " + " and ".join(_moment(moment, schedule) for moment in later)
+    return words
 
 
-def _brief(text: str) -> str:
+def _moment(moment: float, schedule: Schedule) -> str:
+    return f"{local_time(moment, schedule.timezone):%a %Y-%m-%d %H:%M}"
+
+
+def brief(text: str) -> str:
     return well_formed(one_line(text, SUMMARY_CHARS)).replace("\0", "")

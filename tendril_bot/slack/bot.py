@@ -40,7 +40,7 @@ class Bot:
 
     def _reply_to(self, message: Message) -> Reply:
         if message.schedule_id is not None:
-            return FiringReply(self.services, self.workspaces, self.outbox, message, self.inbox.submit)
+            return FiringReply(self.services, self.workspaces, self.outbox, message)
         return SlackReply(self.services, self.workspaces, self.outbox, message)
 
     async def _operate(self, message: Message) -> None:

@@ -23,6 +23,7 @@ from tendril_bot.slack.api.manifest import EVENTS_PATH
 from tendril_bot.slack.app import build_app
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.mcp.listeners import McpWatch
+from tendril_bot.slack.schedules.departures import owners_job
 from tendril_bot.webserver import HEALTH_SECONDS
 
 log = structlog.get_logger()
@@ -166,7 +167,7 @@ async def _run(bot: Bot, mind: Mind) -> None:
             needs_port=socket is None or app.oauth_flow is not None,
             is_up=lambda: slack_is_up(bot, socket),
             on_expired=bot.cards.expire,
-            jobs=[McpWatch(bot).job],
+            jobs=[McpWatch(bot).job, owners_job(bot)],
         )
         await serve_forever(bot.services, mind, transport)
 

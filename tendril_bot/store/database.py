@@ -18,6 +18,7 @@ from weakref import WeakValueDictionary
 import structlog
 
 from tendril_bot.domain import Refusal
+from tendril_bot.domain.errors import Outage
 from tendril_bot.domain.faults import back_off
 
 log = structlog.get_logger()
@@ -186,6 +187,14 @@ class Database:
                 log.info("the database works again")
                 self._is_failing = False
             return result
+
+    def is_outage(self, error: BaseException | None) -> bool:
+        """Says whether an error is, or arose from, a passing fault of this database or of another service."""
+        if error is None:
+            return False
+        if isinstance(error, Outage) or (isinstance(error, self.driver.errors) and self.driver.is_outage(error)):
+            return True
+        return self.is_outage(error.__context__)
 
     async def is_writable(self, within: float) -> bool:
         """Really writes, because a full disk still grants a lock."""

@@ -16,8 +16,8 @@ from tendril_bot.store.replica import Replica
 # "stop" ends a turn with a notice. "withdraw" ends it with no trace, because its question was deleted.
 Interruption = Literal["stop", "withdraw"]
 
-FIRST_PAUSE_SECONDS = 5
-LONGEST_PAUSE_SECONDS = 300
+FIRST_PAUSE_SECONDS = 2
+LONGEST_PAUSE_SECONDS = 60
 
 _INBOX = Table(
     name="inbox",

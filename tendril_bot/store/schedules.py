@@ -1,12 +1,14 @@
 """Stored schedules: a message, and when to submit it."""
 
 import json
+import secrets
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
-from tendril_bot.domain import Message, Session
-from tendril_bot.domain.when import At, Cron, Trigger, When, parse_trigger
+from tendril_bot.domain import PROVIDED, Caller, Json, Message, Person, Session
+from tendril_bot.domain.when import At, Cron, OnWebhook, Trigger, When, parse_trigger
 from tendril_bot.store.database import Database, Parameters, Row
 from tendril_bot.store.forms import decode_message, encode
 
@@ -22,7 +24,10 @@ PauseReason = Literal["failures", "asked", "owner_out", "owner_gone", "channel_g
 _IS_IDLE = (
     "NOT EXISTS (SELECT 1 FROM inbox WHERE state != 'done' AND schedule_id = schedules.id)"
     " AND schedules.id NOT IN (SELECT schedule_id FROM approvals WHERE state = 'waiting' AND schedule_id IS NOT NULL)"
+    " AND NOT EXISTS (SELECT 1 FROM firings WHERE state = 'waiting' AND schedule_id = schedules.id)"
 )
+_COUNT = "(SELECT count(*) FROM firings WHERE state = '{}' AND schedule_id = schedules.id)"
+_SELECT = f"SELECT *, {_COUNT.format('held')} AS held, {_COUNT.format('failed')} AS failed FROM schedules"
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,16 @@ class Schedule:
     id: int = 0
     trigger: Trigger | None = None
     pause_reason: PauseReason | None = None
+    # The end of its address, if it is a webhook.
+    hook: str | None = None
+    # The firings that wait for a replay.
+    held: int = 0
+    failed: int = 0
+    # Events that came when no more could be held.
+    turned_away: int = 0
+    offered_to: str | None = None
+    # The ids of the newer versions that its owner was offered, as one text.
+    newer: str = ""
 
     @property
     def when(self) -> When:
@@ -57,6 +72,23 @@ class Schedule:
     def session(self) -> Session:
         """The thread in which it was set up."""
         return self.message.session
+
+    @property
+    def caller(self) -> Caller:
+        """Its owner in its thread, as far as that is known without Slack."""
+        return Caller(self.session, Person(self.owner), self.audience)
+
+    @property
+    def args(self) -> Json:
+        """Its tool's arguments, without the place that is kept for a trigger's event."""
+        args = self.message.call.args if self.message.call else {}
+        return {name: value for name, value in args.items() if name != "event" or not self.trigger}
+
+    @property
+    def versions(self) -> list[int]:
+        """The ids of the version that it runs, and of those that that calls."""
+        call = self.message.call
+        return [call.version_id, *call.pins.values()] if call else []
 
     @property
     def to(self) -> str:
@@ -87,31 +119,23 @@ class ScheduleStore:
         self.transaction = db.transaction
 
     async def add(self, schedule: Schedule, limit: int) -> Schedule | None:
-        """Gives None if the owner already has this very schedule, or `limit` others."""
-        values = {
-            "workspace": schedule.session.workspace,
-            "owner": schedule.owner,
-            "audience": schedule.audience,
-            "message": encode(schedule.message),
-            "summary": schedule.summary,
-            "cron": schedule.cron,
-            "timezone": schedule.timezone,
-            "next_at": schedule.next_at,
-            "on_event": json.dumps(schedule.trigger.as_json()) if schedule.trigger else None,
-            "watches": schedule.session.channel if schedule.trigger else None,
-        }
-        async with self._db.transaction():
-            others = await self.of_owner(schedule.session.workspace, schedule.owner)
-            if len(others) >= limit or any(schedule.repeats(other) for other in others):
-                return None
-            [row] = await self._db.all(
-                "INSERT INTO schedules"
-                " (workspace, owner, audience, message, summary, cron, timezone, next_at, on_event, watches) VALUES"
-                " (:workspace, :owner, :audience, :message, :summary, :cron, :timezone, :next_at, :on_event, :watches)"
-                " RETURNING id",
-                values,
-            )
-        return replace(schedule, id=row["id"])
+        """Gives None if the owner already has `limit` others."""
+        values = _values(schedule)
+        row = await self._db.one(
+            f"INSERT INTO schedules ({', '.join(values)}) SELECT :{', :'.join(values)}"
+            " WHERE (SELECT count(*) FROM schedules WHERE workspace = :workspace AND owner = :owner) < :limit"
+            " RETURNING id",
+            values | {"limit": limit},
+        )
+        return None if row is None else replace(schedule, id=row["id"], hook=values["hook"])
+
+    async def update(self, schedule: Schedule) -> None:
+        """Stores what it does, when and for whom. An offer to someone else was for what it did before, and ends."""
+        values = _values(schedule)
+        changes = ", ".join(f"{column} = :{column}" for column in values)
+        await self._db.all(
+            f"UPDATE schedules SET {changes}, offered_to = NULL WHERE id = :id", values | {"id": schedule.id}
+        )
 
     async def get(self, workspace: str, schedule_id: int) -> Schedule | None:
         if not 0 < schedule_id < 2**63:
@@ -124,9 +148,19 @@ class ScheduleStore:
     async def of_owner(self, workspace: str, owner: str) -> list[Schedule]:
         return await self._where("workspace = ? AND owner = ? ORDER BY id", (workspace, owner))
 
+    async def everywhere(self) -> list[Schedule]:
+        return await self._where("1 = 1 ORDER BY id", ())
+
     async def watching(self, workspace: str, channel: str) -> list[Schedule]:
-        """Gives the channel's triggers that are not paused."""
-        return await self._where("workspace = ? AND watches = ? AND paused = 0", (workspace, channel))
+        """Gives the channel's triggers, the paused ones too."""
+        return await self._where("workspace = ? AND watches = ? ORDER BY id", (workspace, channel))
+
+    async def at_hook(self, hook: str) -> Schedule | None:
+        return next(iter(await self._where("hook = ?", (hook,))), None)
+
+    async def counted_after(self, moment: float) -> list[Schedule]:
+        """Gives the repeating ones whose next time was counted from later than `moment`."""
+        return await self._where("counted_from > ? AND cron IS NOT NULL", (moment,))
 
     async def due(self, now: float, limit: int = DUE_AT_ONCE) -> list[Schedule]:
         """Gives the longest overdue. One whose last firing has not ended is held back, so that none piles up."""
@@ -135,8 +169,8 @@ class ScheduleStore:
     async def advance(self, schedule: Schedule, next_at: float) -> bool:
         """Gives False if it has been moved or cancelled since it was read, as by another replica."""
         return await self._changed(
-            "UPDATE schedules SET next_at = ? WHERE id = ? AND next_at = ? RETURNING id",
-            (next_at, schedule.id, schedule.next_at),
+            "UPDATE schedules SET next_at = ?, counted_from = ? WHERE id = ? AND next_at = ? RETURNING id",
+            (next_at, time.time(), schedule.id, schedule.next_at),
         )
 
     async def pause(self, schedule: Schedule, reason: PauseReason) -> bool:
@@ -153,51 +187,62 @@ class ScheduleStore:
 
     async def resume(self, schedule: Schedule) -> None:
         await self._db.all(
-            "UPDATE schedules SET paused = 0, pause_reason = NULL, failures = 0, next_at = ? WHERE id = ?",
-            (schedule.next_at, schedule.id),
+            "UPDATE schedules SET paused = 0, pause_reason = NULL, failures = 0, next_at = ?, counted_from = ?"
+            " WHERE id = ?",
+            (schedule.next_at, time.time(), schedule.id),
         )
 
-    async def change_work(self, schedule: Schedule) -> None:
-        await self._db.all(
-            "UPDATE schedules SET message = ?, summary = ? WHERE id = ?",
-            (encode(schedule.message), schedule.summary, schedule.id),
-        )
+    async def offer(self, schedule: Schedule, user: str | None) -> None:
+        await self._db.all("UPDATE schedules SET offered_to = ? WHERE id = ?", (user, schedule.id))
 
-    async def count_outcome(self, schedule_id: int, failed: bool, pause_at: int) -> bool:
+    async def note_newer(self, schedule: Schedule, newer: str) -> bool:
+        """Gives False if these versions have been offered already."""
+        query = "UPDATE schedules SET newer = :newer WHERE id = :id AND newer != :newer RETURNING id"
+        return await self._changed(query, {"newer": newer, "id": schedule.id})
+
+    async def releases(self) -> int:
+        """Gives a number that changes whenever any tool gets another current version."""
+        [(total,)] = await self._db.all("SELECT coalesce(sum(current_version), 0) FROM tools")
+        return int(total)
+
+    async def successors(self, version_ids: Sequence[int]) -> dict[int, int]:
+        """Gives the id of the current version for each that is older than it. Tendril's own tools are left out."""
+        rows = await self._db.all(
+            "SELECT v.id, t.current_version FROM versions v JOIN tools t ON t.id = v.tool_id"
+            " WHERE v.id IN ? AND t.current_version > v.id AND t.removed_at IS NULL AND t.audience != ?",
+            (list(version_ids), PROVIDED),
+        )
+        return {row["id"]: row["current_version"] for row in rows}
+
+    async def count_success(self, schedule: Schedule) -> None:
+        await self._db.all("UPDATE schedules SET failures = 0 WHERE id = ? AND paused = 0", (schedule.id,))
+
+    async def count_failure(self, schedule: Schedule, pause_at: int) -> bool:
         """Counts failures in a row, and says whether this one paused the schedule."""
-        if not failed:
-            await self._db.all(
-                "UPDATE schedules SET failures = 0 WHERE id = ? AND paused = 0 AND failures > 0", (schedule_id,)
-            )
-            return False
         row = await self._db.one(
             "UPDATE schedules SET failures = failures + 1,"
             " paused = CASE WHEN failures + 1 >= :pause_at THEN 1 ELSE 0 END,"
             " pause_reason = CASE WHEN failures + 1 >= :pause_at THEN 'failures' END"
             " WHERE id = :id AND paused = 0 RETURNING paused",
-            {"id": schedule_id, "pause_at": pause_at},
+            {"id": schedule.id, "pause_at": pause_at},
         )
         return row is not None and bool(row["paused"])
 
-    async def delete(self, schedule: Schedule) -> bool:
-        """Gives False if it was gone already."""
-        return await self._changed("DELETE FROM schedules WHERE id = ? RETURNING id", (schedule.id,))
-
-    async def delete_if_spent(self, schedule: Schedule) -> None:
-        """Deletes a one-time schedule whose firing has ended."""
-        await self._db.all(
-            f"DELETE FROM schedules WHERE id = ? AND next_at = ? AND paused = 0 AND {_IS_IDLE}",
-            (schedule.id, schedule.next_at),
+    async def delete(self, schedule: Schedule) -> None:
+        await self._db.atomically(
+            ("DELETE FROM firings WHERE schedule_id = ?", (schedule.id,)),
+            ("DELETE FROM schedules WHERE id = ?", (schedule.id,)),
         )
 
-    async def has_fired(self, firing: Message) -> bool:
-        query = "SELECT 1 FROM inbox WHERE workspace = ? AND key = ?"
-        return await self._db.one(query, (firing.session.workspace, firing.key)) is not None
-
-    async def firings_since(self, schedule: Schedule, moment: float) -> int:
-        query = "SELECT count(*) FROM inbox WHERE schedule_id = ? AND sent_at > ?"
-        [row] = await self._db.all(query, (schedule.id, moment))
-        return int(row[0])
+    async def end_if_spent(self, schedule: Schedule) -> None:
+        """Deletes a one-time schedule whose firing has ended. If that failed, it stays for a replay, paused."""
+        is_spent = f"id = ? AND next_at = ? AND paused = 0 AND {_IS_IDLE}"
+        async with self._db.transaction():
+            for spent in await self._where(is_spent, (schedule.id, schedule.next_at)):
+                if spent.failed:
+                    await self.pause(spent, "failures")
+                else:
+                    await self.delete(spent)
 
     async def has_posted_in(self, session: Session) -> bool:
         """Says whether a firing of any schedule has ended in this thread with something other than silence."""
@@ -207,12 +252,22 @@ class ScheduleStore:
         )
         return await self._db.one(query, (session.id,)) is not None
 
-    async def note_capped(self, schedule: Schedule, now: float, until: float) -> bool:
-        """Records that a rate cap holds events back. Gives False if that is known already."""
-        return await self._changed(
-            "UPDATE schedules SET capped_until = ? WHERE id = ? AND capped_until <= ? RETURNING id",
-            (until, schedule.id, now),
-        )
+    async def is_news(self, schedule: Schedule, trouble: Literal["capped", "failing"], seconds: float) -> bool:
+        """Gives True at most once in that many seconds, so that its owner is not told of each event."""
+        query = f"UPDATE schedules SET {trouble}_until = ? WHERE id = ? AND {trouble}_until <= ? RETURNING id"
+        now = time.time()
+        return await self._changed(query, (now + seconds, schedule.id, now))
+
+    async def turn_away(self, schedule: Schedule) -> bool:
+        """Counts an event that found no room, and says whether it is the first."""
+        query = "UPDATE schedules SET turned_away = turned_away + 1 WHERE id = ? RETURNING turned_away"
+        row = await self._db.one(query, (schedule.id,))
+        return row is not None and row["turned_away"] == 1
+
+    async def clear_troubles(self, schedule: Schedule) -> None:
+        """The next trouble is news again."""
+        query = "UPDATE schedules SET turned_away = 0, capped_until = 0, failing_until = 0 WHERE id = ?"
+        await self._db.all(query, (schedule.id,))
 
     async def trim_runs(self, session: Session, unseen: Sequence[int]) -> None:
         """Deletes the runs that no answer points to, and all but the newest of the thread's others."""
@@ -227,10 +282,30 @@ class ScheduleStore:
         )
 
     async def _where(self, condition: str, parameters: Parameters) -> list[Schedule]:
-        return [_schedule(row) for row in await self._db.all(f"SELECT * FROM schedules WHERE {condition}", parameters)]
+        return [_schedule(row) for row in await self._db.all(f"{_SELECT} WHERE {condition}", parameters)]
 
     async def _changed(self, sql: str, parameters: Parameters) -> bool:
         return await self._db.one(sql, parameters) is not None
+
+
+def _values(schedule: Schedule) -> dict[str, Any]:
+    trigger = schedule.trigger
+    is_webhook = isinstance(trigger, OnWebhook)
+    return {
+        "workspace": schedule.session.workspace,
+        "owner": schedule.owner,
+        "audience": schedule.audience,
+        "message": encode(schedule.message),
+        "summary": schedule.summary,
+        "cron": schedule.cron,
+        "timezone": schedule.timezone,
+        "next_at": schedule.next_at,
+        "counted_from": time.time(),
+        "on_event": json.dumps(trigger.as_json()) if trigger else None,
+        "watches": schedule.session.channel if trigger and not is_webhook else None,
+        "hook": (schedule.hook or secrets.token_urlsafe(16)) if is_webhook else None,
+        "newer": schedule.newer,
+    }
 
 
 def _schedule(row: Row) -> Schedule:
@@ -246,4 +321,10 @@ def _schedule(row: Row) -> Schedule:
         id=row["id"],
         trigger=parse_trigger(json.loads(row["on_event"])) if row["on_event"] else None,
         pause_reason=row["pause_reason"],
+        hook=row["hook"],
+        held=row["held"],
+        failed=row["failed"],
+        turned_away=row["turned_away"],
+        offered_to=row["offered_to"],
+        newer=row["newer"],
     )

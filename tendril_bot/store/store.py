@@ -14,10 +14,12 @@ from tendril_bot.store.consents import ConsentStore
 from tendril_bot.store.database import Database, Driver
 from tendril_bot.store.deliveries import DeliveryStore, PostStore
 from tendril_bot.store.facts import FactStore
+from tendril_bot.store.firings import FiringStore
 from tendril_bot.store.guards import GuardStore
 from tendril_bot.store.installations import InstallationStore, WelcomeStore
 from tendril_bot.store.mcp import McpStore
 from tendril_bot.store.messages import MessageStore
+from tendril_bot.store.owners import OwnerStore
 from tendril_bot.store.replica import Replica
 from tendril_bot.store.schedules import ScheduleStore
 from tendril_bot.store.search import PhraseStore
@@ -44,11 +46,13 @@ class Store(Database):
         self.deliveries = DeliveryStore(self, self.replica)
         self.facts = FactStore(self)
         self.files = FileStore(self)
+        self.firings = FiringStore(self)
         self.guards = GuardStore(self)
         self.health = HealthLog(self)
         self.installations = InstallationStore(self)
         self.mcp = McpStore(self)
         self.messages = MessageStore(self, self.replica)
+        self.owners = OwnerStore(self)
         self.phrases = PhraseStore(self)
         self.posts = PostStore(self)
         self.schedules = ScheduleStore(self)

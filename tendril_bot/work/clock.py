@@ -13,17 +13,19 @@ from functools import partial
 import structlog
 
 from tendril_bot.domain import Approval, Refusal
-from tendril_bot.schedules.firings import timed_firing
 from tendril_bot.schedules.timing import next_firing
+from tendril_bot.schedules.versions import VersionWatch
 from tendril_bot.services import Services
 from tendril_bot.store.schedules import Schedule
-from tendril_bot.work.inbox import Inbox
 from tendril_bot.work.retention import expire_removals, expire_sessions
 
 log = structlog.get_logger()
 
 TICK_SECONDS = 1
+VERSIONS_SECONDS = 3
 EXPIRY_SECONDS = 3600
+# Replicas' clocks may differ by this much.
+SKEW_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -35,17 +37,19 @@ class Job:
 
 
 class Clock:
-    def __init__(self, services: Services, inbox: Inbox, on_expired: Callable[[Approval], Awaitable[None]]) -> None:
+    def __init__(self, services: Services, on_expired: Callable[[Approval], Awaitable[None]]) -> None:
         self._services = services
-        self._inbox = inbox
         self._on_expired = on_expired
         self._store = services.store.schedules
 
     async def run(self, *more: Job) -> None:
         services = self._services
+        versions = VersionWatch(services.store, services.registry, services.runner)
+        await _logged(versions.pin_old_schedules())
         jobs = (
             Job(TICK_SECONDS, self.fire_due),
-            Job(TICK_SECONDS, lambda: services.approvals.expire(self._on_expired)),
+            Job(TICK_SECONDS, self._close_cards),
+            Job(VERSIONS_SECONDS, versions.offer_newer),
             Job(EXPIRY_SECONDS, lambda: expire_sessions(services)),
             Job(EXPIRY_SECONDS, lambda: expire_removals(services)),
             *more,
@@ -54,24 +58,29 @@ class Clock:
 
     async def fire_due(self) -> None:
         """Fires one batch of what is due. The rest is left for the next ticks."""
+        # The machine's time has been set back since these were counted.
+        for schedule in await self._store.counted_after(time.time() + SKEW_SECONDS):
+            await self._advance(schedule)
         for schedule in await self._store.due(time.time()):
             await _logged(self._services.store.once_possible(partial(self._fire, schedule)))
 
     async def _fire(self, schedule: Schedule) -> None:
         """The firing is stored first, so a crash cannot lose it, and its key keeps it from being stored again."""
-        is_new = await self._inbox.submit(timed_firing(schedule))
-        if next_at := _next_time(schedule):
-            await self._store.advance(schedule, next_at)
-        elif not is_new:
-            await self._store.delete_if_spent(schedule)
+        is_new = await self._services.schedules.firings.on_time(schedule)
+        if not await self._advance(schedule) and not is_new:
+            await self._store.end_if_spent(schedule)
 
-
-def _next_time(schedule: Schedule) -> float | None:
-    """Counts from now, so that a missed stretch fires once. Gives None for a schedule that will not fire again."""
-    if schedule.cron:
+    async def _advance(self, schedule: Schedule) -> bool:
+        """Counts from now, so that a missed stretch fires once. Gives False if it will not fire again."""
         with suppress(Refusal):
-            return next_firing(schedule.cron, schedule.timezone, time.time())
-    return None
+            if schedule.cron:
+                await self._store.advance(schedule, next_firing(schedule.cron, schedule.timezone, time.time()))
+                return True
+        return False
+
+    async def _close_cards(self) -> None:
+        await self._services.approvals.expire(self._on_expired)
+        await self._services.store.firings.follow_cards()
 
 
 async def _repeat(job: Job) -> None:

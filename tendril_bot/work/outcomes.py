@@ -1,52 +1,97 @@
-"""What the outcome of a firing means for its schedule."""
+"""What the end of a firing's turn means: another try, or an outcome that is recorded and counted for its schedule."""
 
 from dataclasses import replace
 
 from tendril_bot.domain import Done, Message
-from tendril_bot.domain.sources import FromRepair
+from tendril_bot.domain.sources import Firing, FromApproval, FromRetry
 from tendril_bot.domain.when import At
-from tendril_bot.schedules.firings import NOT_CHECKED
+from tendril_bot.schedules.firings import thread_of
+from tendril_bot.schedules.notices import Notice, buttons
+from tendril_bot.schedules.timing import brief
 from tendril_bot.services import Services
+from tendril_bot.store.schedules import Schedule
+
+REMINDER_SECONDS = 86_400
 
 
-async def count_firing(services: Services, message: Message, done: Done) -> Done:
-    """Counts a schedule's firing, and gives the outcome to post, which says so if the schedule has paused or ended."""
-    # A turn that waits or was stopped says nothing about whether its schedule works.
-    if (
-        message.schedule_id is None
-        or done.outcome in ("waiting", "stopped")
-        or isinstance(message.first_source, FromRepair)
-    ):
+async def start_again(services: Services, message: Message) -> bool:
+    """Puts back what an outage or a restart cut short. Gives False if it needs a person, or has had its tries."""
+    if await _may_have_written(services, message):
+        return False
+    return await services.store.messages.postpone(message, tries=services.settings.schedule_attempts)
+
+
+async def _may_have_written(services: Services, message: Message) -> bool:
+    """A finished write is no obstacle, since the ledger keeps it from being sent again."""
+    return await services.store.one("SELECT 1 FROM doubtful_writes WHERE message_key = ?", (message.key,)) is not None
+
+
+async def record_outcome(services: Services, message: Message, done: Done) -> Done:
+    """Gives the outcome to post, which says so if the schedule has paused or ended."""
+    store = services.store
+    source = message.first_source
+    if not isinstance(source, Firing):
         return done
-    if done.outcome == "failed" and done.text == NOT_CHECKED:
-        return replace(done, can_retry=True)
-    store = services.store.schedules
     if done.runs:
-        await store.trim_runs(message.session, unseen=[run.id for run in done.runs if done.is_silent])
-    if done.outcome != "answered":
-        return await _count_failure(services, message, message.schedule_id, done)
-
+        await store.schedules.trim_runs(message.session, unseen=[run.id for run in done.runs if done.is_silent])
     if done.is_silent:
         # Stored as no answer, so that the thread does not count as one in which a schedule has spoken.
         done = replace(done, text="", runs=tuple(replace(run, files=()) for run in done.runs))
-    schedule = await store.get(message.session.workspace, message.schedule_id)
-    if schedule is None:
-        return done
-    if schedule.failures:
-        await services.schedules.count_outcome(schedule.id, failed=False)
-    if isinstance(schedule.when, At):
-        await store.delete(schedule)
-    elif schedule.once and not done.is_silent:
-        await store.delete(schedule)
-        return replace(done, notices=(*done.notices, f"Schedule {schedule.id} has now ended."))
+    async with store.transaction():
+        schedule = await store.schedules.get(message.session.workspace, source.schedule_id)
+        if schedule is None:
+            return done
+        match done.outcome:
+            case "answered":
+                return await _succeeded(services, schedule, message, done, source.due)
+            case "waiting":
+                card = next(approval.id for approval in done.approvals if approval.then)
+                await store.firings.record(message, "waiting", approval_id=card)
+                await _tell_owner(services, message, f"A firing of schedule {schedule.id} waits for approval.", {})
+            case "stopped":
+                await store.firings.record(message, "stopped")
+            case "failed" | "out_of_budget":
+                return await _failed(services, schedule, message, done)
     return done
 
 
-async def _count_failure(services: Services, message: Message, schedule_id: int, done: Done) -> Done:
-    if not await services.schedules.count_outcome(schedule_id, failed=True):
+async def _succeeded(services: Services, schedule: Schedule, message: Message, done: Done, due: float) -> Done:
+    store = services.store
+    if schedule.failures:
+        await store.schedules.count_success(schedule)
+    if schedule.when == At(due):
+        await store.schedules.delete(schedule)
+    elif schedule.once and not done.is_silent:
+        await store.schedules.delete(schedule)
+        done = replace(done, notices=(*done.notices, f"Schedule {schedule.id} has now ended."))
+    # It outlasts its schedule, so that a crash before its answer is stored does not make it look cancelled.
+    await store.firings.record(message, "done", "It had nothing to post." if done.is_silent else "")
+    return done
+
+
+async def _failed(services: Services, schedule: Schedule, message: Message, done: Done) -> Done:
+    store = services.store
+    await store.firings.record(message, "failed", brief(done.text.replace("`", "")))
+    limit = services.settings.schedule_failures
+    if not done.is_outage and await store.schedules.count_failure(schedule, pause_at=limit):
+        paused = (
+            f"<@{message.user}>, schedule {schedule.id} has failed {limit} times in a row, so I have paused it."
+            " Resume, replay or cancel it with `/tendril schedules`."
+        )
+        return replace(done, text=f"{done.text}\n\n{paused}")
+    # An earlier failure of the day must not hide that a write is in doubt.
+    if await _may_have_written(services, message):
+        words = f"A firing of schedule {schedule.id} ended in the middle of a write. Check that before you replay it."
+    elif await store.schedules.is_news(schedule, "failing", REMINDER_SECONDS):
+        words = f"A firing of schedule {schedule.id} failed, and waits for a replay."
+    else:
         return done
-    paused = (
-        f"<@{message.user}>, schedule {schedule_id} has failed {services.settings.schedule_failures} times"
-        " in a row, so I have paused it. Resume or cancel it with `/tendril schedules`."
-    )
-    return replace(done, text=f"{done.text}\n\n{paused}")
+    await _tell_owner(services, message, words, buttons(schedule.id, "replay", "history"))
+    return done
+
+
+async def _tell_owner(services: Services, firing: Message, words: str, choices: dict[str, str]) -> None:
+    """Nobody watches a firing's thread, unless they have just pressed a button in it."""
+    if not isinstance(firing.source, FromApproval | FromRetry):
+        notice = Notice(firing.user, words, choices, about=thread_of(firing))
+        await notice.send(services.store, firing.session.workspace)

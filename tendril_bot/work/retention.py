@@ -21,7 +21,10 @@ async def expire_sessions(services: Services) -> None:
     store = services.store
     since = time.time() - services.settings.session_days * 86_400
     await store.messages.delete_firings(since)
-    for session in await services.sessions.idle_since(since):
+    await store.firings.delete_old(since)
+    # However seldom a schedule fires, it may need its thread's files.
+    kept = {schedule.session for schedule in await store.schedules.everywhere()}
+    for session in set(await services.sessions.idle_since(since)) - kept:
         # A message or a schedule may have woken it while the others were being deleted.
         if await services.sessions.is_idle(session, since):
             await _delete_files(services, session)

@@ -15,7 +15,7 @@ from tendril_bot.domain.text import clip
 from tendril_bot.services import Services
 from tendril_bot.store.database import current_lease
 from tendril_bot.store.messages import Claimed, Interruption
-from tendril_bot.work.outcomes import count_firing
+from tendril_bot.work.outcomes import record_outcome, start_again
 
 log = structlog.get_logger()
 
@@ -25,11 +25,15 @@ INTERRUPTED = (
 ANSWER_KEPT_CHARS = 2000
 
 
+class Skipped(Exception):
+    """The message is no longer wanted. Nothing runs, and nothing is posted."""
+
+
 class Reply(Protocol):
     """A transport's side of one message."""
 
     async def read(self) -> Request:
-        """Looks up who asked, and what came with the message. Raises `Refusal` to turn it away."""
+        """Looks up who asked, and what came with the message. Raises `Refusal` or `Skipped` to turn it away."""
 
     def show(self, event: Event) -> None:
         """Never blocks and never raises."""
@@ -76,7 +80,8 @@ class Worker:
             # Its answer was stored just before a crash.
             await self._store.messages.finish(message, None)
         elif claimed.state == "running":
-            await self._report_interrupted(message)
+            # Its process died.
+            await self._finish(message, self._reply_to(message), _interrupted(Done("stopped", "")))
         else:
             with self._assigned(message) as assignment:
                 async with AsyncExitStack() as stack:
@@ -109,17 +114,14 @@ class Worker:
         finally:
             del self._assignments[message.id]
 
-    async def _report_interrupted(self, message: Message) -> None:
-        """Answers for a turn whose process died. It is never run again unasked."""
-        done = Done("failed", INTERRUPTED, can_retry=True)
-        await self._finish(message, self._reply_to(message), done, is_own_outcome=False)
-
     async def _carry_out_operation(self, message: Message) -> None:
         """An operation is never marked as begun. Its change finishes it, so after a crash it is simply done again."""
         try:
             if self._operate:
                 await self._operate(message)
-        except Exception:
+        except Exception as error:
+            if self._store.is_outage(error) and await self._store.messages.postpone(message):
+                return
             log.exception("a command failed", session=message.session.id)
         await self._store.messages.finish_operation(message)
 
@@ -134,15 +136,19 @@ class Worker:
                 await self._abandon(message, reply)
                 return
             done = await Turn(self._mind, self._services, message, request, reply.show).take(assignment.stop)
+        except Skipped:
+            await self._abandon(message, reply)
+            return
         except Exception as error:
             assignment.has_begun = True
-            done = Done("failed", faults.explain(error), can_retry=not isinstance(error, Refusal))
+            is_outage = self._store.is_outage(error)
+            can_retry = is_outage or not isinstance(error, Refusal)
+            done = Done("failed", faults.explain(error), can_retry=can_retry, is_outage=is_outage)
 
         if assignment.interruption == "withdraw":
             await self._abandon(message, reply)
         elif done.outcome == "stopped" and assignment.interruption is None:
-            done = replace(done, outcome="failed", text=INTERRUPTED, can_retry=True)
-            await self._finish(message, reply, done, is_own_outcome=False)
+            await self._finish(message, reply, _interrupted(done))
         else:
             await self._finish(message, reply, done)
 
@@ -150,11 +156,13 @@ class Worker:
         await reply.abandon()
         await self._store.messages.finish(message, None)
 
-    async def _finish(self, message: Message, reply: Reply, done: Done, is_own_outcome: bool = True) -> None:
-        """A turn that a restart cut short has no outcome of its own, so it says nothing about its schedule."""
-        if message.schedule_id and is_own_outcome:
-            done = await self._store.once_possible(lambda: count_firing(self._services, message, done))
+    async def _finish(self, message: Message, reply: Reply, done: Done) -> None:
         await self._services.files.save(message.session)
+        if message.schedule_id:
+            if done.is_outage and await start_again(self._services, message):
+                log.warning("a firing will start again", schedule=message.schedule_id, reason=done.text)
+                return
+            done = await self._store.once_possible(lambda: record_outcome(self._services, message, done))
         await reply.finish(done)
         answer = clip(done.text, ANSWER_KEPT_CHARS) if done.outcome == "answered" else None
         await self._store.messages.finish(message, answer)
@@ -168,3 +176,7 @@ class Worker:
             tokens=done.usage.tokens,
             runs=len(done.runs),
         )
+
+
+def _interrupted(done: Done) -> Done:
+    return replace(done, outcome="failed", text=INTERRUPTED, can_retry=True, is_outage=True)

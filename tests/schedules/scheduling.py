@@ -9,6 +9,7 @@ from tests.slack.team import ask_for_card
 
 YEARLY = "0 9 1 1 *"
 EVENT = "console.log(`saw ${args.event.text}`);"
+SAMPLE = {"event": {"text": "a sample"}}
 ANY_MESSAGE = {"message": {}}
 
 
@@ -70,3 +71,26 @@ async def fire(bot):
 def posts(slack, channel):
     """The bot's messages at the top level of a channel."""
     return [each for each in slack.messages(channel) if each.from_bot and each.thread_ts in (None, each.ts)]
+
+
+async def ask(bot, user, channel, action, thread=None, **args):
+    """Has the model run an action, on schedule 1 unless another is named. Returns what it was told."""
+    return (await schedule(bot, user, channel, thread, **{"action": action, "id": 1} | args)).markdown
+
+
+async def outcomes(bot):
+    async with open_store(bot.settings) as store:
+        return [row["state"] for row in await store.all("SELECT state FROM firings ORDER BY id")]
+
+
+def told(slack, user, text=""):
+    """The bot's messages in a person's DM that have this text."""
+    return [each for each in posts(slack, slack.dm(user)) if text in each.shown]
+
+
+async def notice(slack, user, text):
+    return (await slack.until(lambda: told(slack, user, text)))[-1]
+
+
+def answers(slack, ts):
+    return [each.markdown for each in slack.replies(slack.general, ts) if each.markdown]

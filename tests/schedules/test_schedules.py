@@ -4,6 +4,7 @@ import re
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -33,6 +34,7 @@ from tests.slack.team import (
     add_secret,
     ask_for_card,
     card_in,
+    change,
     make,
     said,
     settled,
@@ -63,6 +65,28 @@ async def test_weekdays_at_9_is_9_for_the_person_who_asked(bot, slack, model):
         assert (first.hour, first.minute, first.weekday() < 5) == (9, 0, True)
 
 
+async def test_the_second_monday_is_confirmed_with_its_next_three_firings(bot, slack):
+    card, _ = await confirmed_schedule(bot, slack.alice, slack.general, prompt="Hi", cron="0 9 * * 1#2", to="#random")
+    days = re.findall(r"Mon \d{4}-\d\d-(\d\d) 09:00", card)
+    assert [8 <= int(day) <= 14 for day in days] == [True] * 3
+
+
+async def test_it_goes_on_after_the_machines_time_was_a_day_ahead(bot, slack, db):
+    thread = (await make(bot, slack.alice, slack.general, "tally", COUNT)).thread_ts
+    await schedule(bot, slack.alice, slack.general, thread, tool="tally", cron="*/30 * * * *")
+    [before] = await stored(bot)
+    with pytest.MonkeyPatch.context() as ahead:
+        for module in ("work.clock", "store.schedules"):
+            ahead.setattr(f"tendril_bot.{module}.time", SimpleNamespace(time=lambda: time.time() + 86_400))
+        await settled_firings(bot, 1)
+        assert (await stored(bot))[0].next_at > before.next_at + 80_000
+
+    async def is_back():
+        return (await stored(bot))[0].next_at <= time.time() + 1800
+
+    await slack.until(is_back)
+
+
 async def test_a_watcher_calls_no_model_and_speaks_only_on_a_change(bot, slack, model, site):
     args = {"url": f"{site.url}/status"}
     thread = (await make(bot, slack.alice, slack.general, "watch", WATCH, args)).thread_ts
@@ -86,15 +110,17 @@ async def test_a_watcher_calls_no_model_and_speaks_only_on_a_change(bot, slack, 
     assert await stored(bot) == []
 
 
-async def test_a_missed_stretch_fires_once_with_the_pinned_version_after_the_session_expired(bot, slack):
+async def test_a_missed_stretch_fires_once_with_the_pinned_version_and_its_threads_files(bot, slack):
     thread = (await make(bot, slack.alice, slack.general, "tally", COUNT)).thread_ts
     await schedule(bot, slack.alice, slack.general, thread, tool="tally", cron=YEARLY)
-    await make(bot, slack.alice, slack.random, "tally", "console.log('newer')")
+    newer = await change(bot, slack.alice, slack.random, "tally", "console.log('newer')")
     folder = bot.settings.session_dir(Session(slack.workspace, slack.general, thread))
-    assert folder.exists()
+    other = bot.settings.session_dir(Session(slack.workspace, slack.random, newer.thread_ts))
+    assert other.exists()
     await bot.restart(session_days=1e-9)
-    await eventually(lambda: not folder.exists())
+    await eventually(lambda: not other.exists())
     await bot.stop()
+    assert folder.exists()
     await make_due(bot, 3 * 366 * 86_400)
     await bot.start(session_days=30)
     assert "tally v1" in (await slack.wait_for(slack.general, thread, "count 2")).shown
@@ -167,6 +193,15 @@ async def test_bad_requests_and_the_limits_are_explained(world, slack, model):
         ({"tool": "add", "cron": YEARLY}, "Wrong arguments for add"),
         ({"tool": "untried", "cron": YEARLY}, "has not run successfully"),
         ({"prompt": "x", "cron": YEARLY, "channel": slack.random}, "Wrong arguments for schedule"),
+        ({"prompt": "x", "cron": "0 9 8-14 * 1"}, "write `0 9 * * 1#2`"),
+        ({"prompt": "x", "cron": "30 8 15-21 * fri"}, "write `30 8 * * fri#3`"),
+        ({"prompt": "x", "cron": YEARLY, "args": {"n": 1}}, "either `tool`"),
+        ({"prompt": "x", "cron": YEARLY, "to": "me", "broadcast": True}, "`broadcast` does not apply"),
+        ({"prompt": "x", "cron": YEARLY, "id": 1}, "`id` does not apply"),
+        ({"action": "move", "id": 1, "cron": YEARLY}, "`cron` does not apply"),
+        ({"action": "pause", "id": 1, "at": "2040-01-01"}, "`at` does not apply"),
+        ({"action": "transfer", "id": 1}, "give its `owner`"),
+        ({"prompt": "x", "on": {"webhook": {"secret": "HOOK"}}}, "TENDRIL_PUBLIC_URL"),
         ({"action": "cancel"}, "give its `id`"),
         ({"prompt": "x", "cron": f"{'1' * 5000} * * * *"}, "at most 300 characters"),
         ({"prompt": "x" * 200_001, "cron": YEARLY}, "at most 200,000 characters"),

@@ -5,22 +5,11 @@ import json
 import pytest
 
 from tendril_bot.domain import Refusal
-from tendril_bot.domain.when import parse_trigger
+from tendril_bot.domain.when import on_message, parse_trigger
 from tendril_bot.store.store import open_store
 from tests.harness import execute, repeat_result
-from tests.schedules.scheduling import ANY_MESSAGE, EVENT, schedule, settled_firings, stored
+from tests.schedules.scheduling import ANY_MESSAGE, EVENT, SAMPLE, answers, schedule, settled_firings, stored
 from tests.slack.team import HOSTILE, make, showing, use
-
-SAMPLE = {"event": {"text": "a sample"}}
-
-
-@pytest.fixture
-def pager(slack):
-    return slack.add_user("Pager", bot=True)
-
-
-def answers(slack, ts):
-    return [each.markdown for each in slack.replies(slack.general, ts) if each.from_bot]
 
 
 async def test_a_tool_answers_each_matching_message_once_in_its_thread(bot, slack, model, pager):
@@ -75,6 +64,27 @@ async def test_a_reaction_fires_once_for_a_message_and_never_for_our_own(bot, sl
     await slack.react(slack.admin, general, reply, "+1")
     assert await settled_firings(bot) == 2
     assert answers(slack, root) == ["saw the printer is on fire", "saw and the scanner"]
+
+
+async def test_a_mail_fires_a_trigger_unless_it_has_the_unwanted_words(bot, slack):
+    general = slack.general
+    await make(bot, slack.alice, general, "note", EVENT, SAMPLE)
+    on = {"message": {"contains": "invoice", "not_contains": "Out of  office"}}
+    assert "without “Out of office”" in (await schedule(bot, slack.alice, general, tool="note", on=on)).markdown
+    wanted = await slack.mail(general, "billing@example.com", "Invoice 12", "Please pay 40.")
+    await slack.mail(general, "ana@example.com", "Re: Invoice 12", "I am *out of office*.")
+    assert await settled_firings(bot, 1) == 1
+    assert "Please pay 40." in answers(slack, wanted)[0]
+
+
+async def test_a_message_is_prepared_once_for_all_of_a_channels_triggers(bot, slack, pager, monkeypatch):
+    for word in ("one", "two", "three"):
+        await schedule(bot, slack.alice, slack.general, prompt="Look", on={"message": {"contains": word}})
+    lengths = []
+    as_read = on_message._as_read
+    monkeypatch.setattr(on_message, "_as_read", lambda text: lengths.append(len(text)) or as_read(text))
+    await slack.say(pager, slack.general, "word " * 7600)
+    assert sum(length > 1000 for length in lengths) == 1
 
 
 async def test_an_events_text_is_cut_at_its_limit(bot, slack, pager):
@@ -133,10 +143,14 @@ async def test_a_storm_meets_each_cap_and_its_owner_is_told_once(world, slack, p
     assert slack.pings == [slack.alice.mention]
 
     async with open_store(bot.settings) as store:
-        await store.all("UPDATE inbox SET sent_at = sent_at - 601")
+        await store.all("UPDATE firings SET due = due - 601")
         await store.all("UPDATE schedules SET capped_until = capped_until - 601")
     assert await storm() == 5
-    assert len(notices("cap of 5 firings in a day")) == 1
+    [notice] = notices("cap of 5 firings in a day")
+
+    assert "Replaying 7 held events" in (await bot.click_reply(slack.alice, notice, "Replay")).shown
+    await settled_firings(bot)
+    assert len(notices("saw alert")) == 12
 
 
 async def test_a_bot_that_answers_each_of_our_posts_makes_no_loop(world, slack, pager):
@@ -204,6 +218,10 @@ async def test_a_trigger_that_could_never_fire_is_refused(world, slack):
         ({"message": {"regex": "a+"}}, "is an object"),
         ({"message": {"from": "Pager"}}, "id of a person or a bot"),
         ({"message": {"contains": "x" * 201}}, "at most 200 characters"),
+        ({"message": {"not_contains": ["a"]}}, "`not_contains` is a text"),
+        ({"message": {"contains": "Disk full", "not_contains": "FULL"}}, "no message could match"),
+        ({"webhook": "HOOK"}, "the name of a secret"),
+        ({"webhook": {"secret": "HOOK", "path": "/a"}}, "the name of a secret"),
         ({"reaction": "two words"}, "emoji's name"),
         ({"reaction": ["eyes"]}, "emoji's name"),
     ],

@@ -8,7 +8,7 @@ from itertools import dropwhile
 
 import pytest
 
-from tendril_bot.domain import Caller, Message, Person, Session, Usage
+from tendril_bot.domain import Ask, Caller, Message, Person, Session, Usage
 from tendril_bot.running.approvals import NeedsApproval
 from tendril_bot.running.context import AskPeople, RunContext
 from tendril_bot.services import open_services
@@ -127,7 +127,7 @@ async def fill_workspace(world, folder):
             await services.schedules.create(caller, prompt=f"{number} {HOSTILE}{'語' * 3000}", cron="0 9 1 1 *")
             with pytest.raises(NeedsApproval) as waiting:
                 await services.runner.execute(
-                    tool, {}, RunContext(caller, AskPeople(Message(caller.session, "", slack.admin)))
+                    tool, {}, RunContext(caller, AskPeople(Message(caller.session, "", slack.admin, Ask(""))))
                 )
             if number % 2:
                 await services.approvals.decide(caller, waiting.value.approval.id, True, always=True)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self
 
 from tendril_bot.domain.errors import Refusal
@@ -16,6 +17,24 @@ _FORMATTING = str.maketrans("", "", "*_~`")
 
 
 @dataclass(frozen=True)
+class Heard:
+    """A message in a channel, prepared once for all of the channel's triggers."""
+
+    # The ids of its person, bot and app.
+    senders: frozenset[str]
+    text: str
+
+    @cached_property
+    def as_read(self) -> str:
+        return _as_read(self.text)
+
+    def has(self, words: str) -> bool:
+        if wanted := _as_read(words):
+            return wanted in self.as_read
+        return words in self.text
+
+
+@dataclass(frozen=True)
 class OnMessage:
     name: ClassVar[str] = "message"
     # What the installation needs, beyond what every installation has.
@@ -24,28 +43,27 @@ class OnMessage:
     # The id of a person, a bot or an app. Empty for anyone.
     sender: str = ""
     contains: str = ""
+    not_contains: str = ""
 
     @classmethod
     def parse(cls, given: object) -> Self:
         given = {} if given is None else given
-        if not isinstance(given, dict) or given.keys() - {"from", "contains"}:
-            raise Refusal("`on.message` is an object with `from` and `contains`, each optional.")
-        contains = given.get("contains") or ""
-        if not isinstance(contains, str) or len(contains) > MAX_CONTAINS_CHARS:
-            raise Refusal(f"`contains` is a text of at most {MAX_CONTAINS_CHARS} characters.")
-        return cls(sender=_sender_id(given.get("from")), contains=contains.strip())
+        if not isinstance(given, dict) or given.keys() - {"from", "contains", "not_contains"}:
+            raise Refusal("`on.message` is an object with `from`, `contains` and `not_contains`, each optional.")
+        trigger = cls(_sender_id(given.get("from")), _words(given, "contains"), _words(given, "not_contains"))
+        if trigger.not_contains and Heard(frozenset(), trigger.contains).has(trigger.not_contains):
+            raise Refusal("`contains` has the text of `not_contains` in it, so no message could match.")
+        return trigger
 
     def as_json(self) -> Json:
-        return {self.name: {"from": self.sender, "contains": self.contains}}
+        return {self.name: {"from": self.sender, "contains": self.contains, "not_contains": self.not_contains}}
 
-    def matches(self, event: Json) -> bool:
-        if "reaction" in event:
+    def matches(self, message: Heard) -> bool:
+        if self.sender and self.sender not in message.senders:
             return False
-        if self.sender and self.sender not in (event.get("user"), event.get("bot_id"), event.get("app_id")):
+        if self.not_contains and message.has(self.not_contains):
             return False
-        if wanted := _as_read(self.contains):
-            return wanted in _as_read(event["text"])
-        return self.contains in event["text"]
+        return message.has(self.contains)
 
     def explain(self) -> str:
         words = ["On each message"]
@@ -53,7 +71,16 @@ class OnMessage:
             words.append(f"from {self.sender}")
         if self.contains:
             words.append(f"that contains “{self.contains}”")
+        if self.not_contains:
+            words.append(f"without “{self.not_contains}”")
         return " ".join(words)
+
+
+def _words(given: Json, name: str) -> str:
+    words = given.get(name) or ""
+    if not isinstance(words, str) or len(words) > MAX_CONTAINS_CHARS:
+        raise Refusal(f"`{name}` is a text of at most {MAX_CONTAINS_CHARS} characters.")
+    return words.strip()
 
 
 def _sender_id(given: object) -> str:

@@ -29,8 +29,8 @@ class OnReaction:
     def as_json(self) -> Json:
         return {self.name: self.emoji}
 
-    def matches(self, event: Json) -> bool:
-        return _plain_name(event.get("reaction", "")) == self.emoji
+    def matches(self, reaction: str) -> bool:
+        return _plain_name(reaction) == self.emoji
 
     def explain(self) -> str:
         return f"On each message that gets :{self.emoji}:"

@@ -17,6 +17,7 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 
 from tendril_bot.domain import Json
+from tendril_bot.domain.errors import Outage
 from tendril_bot.domain.faults import back_off
 from tendril_bot.store.database import require_lease
 
@@ -158,11 +159,11 @@ class SlackRefused(SlackFailure):
         self.detail = detail
 
 
-class SlackDown(SlackFailure):
+class SlackDown(SlackFailure, Outage):
     """No clear answer came. The call may have taken effect."""
 
 
-class NoRoom(SlackFailure):
+class NoRoom(SlackFailure, Outage):
     """An optional call gave way to the rate limit, and nothing happened."""
 
 

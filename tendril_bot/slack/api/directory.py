@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -47,8 +47,16 @@ class Profile:
 
 
 class Directory:
-    def __init__(self, client: SlackClient, settings: Settings, team: str, enterprise: str | None) -> None:
+    def __init__(
+        self,
+        client: SlackClient,
+        settings: Settings,
+        team: str,
+        enterprise: str | None,
+        on_deactivated: Callable[[str], Awaitable[None]],
+    ) -> None:
         self._client = client
+        self._on_deactivated = on_deactivated
         self._settings = settings
         self._team = team
         self._enterprise = enterprise
@@ -100,10 +108,13 @@ class Directory:
         if user == OPERATOR.id:
             return True
         try:
-            return (await self.profile(user, max_age=0, attempts=2)).is_active
+            profile = await self.profile(user, max_age=0, attempts=2)
         except SlackFailure as failure:
             log.warning("a person could not be looked up, and counts as active", user=user, reason=str(failure))
             return True
+        if not profile.is_active:
+            await self._on_deactivated(user)
+        return profile.is_active
 
     async def name(self, user: str) -> str:
         """Gives way to the rate limit: an id will do."""

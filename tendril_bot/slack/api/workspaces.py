@@ -2,10 +2,12 @@
 
 import math
 import time
+from functools import partial
 
 import aiohttp
 
 from tendril_bot.domain import Json, Refusal
+from tendril_bot.schedules.transfers import report_departure
 from tendril_bot.services import Services
 from tendril_bot.slack.api.checks import Identity, refused_token
 from tendril_bot.slack.api.client import Limiter, SlackClient, SlackDown, SlackRefused
@@ -25,7 +27,8 @@ class Workspace:
         self.identity = identity
         limiter = Limiter(replicas=lambda: services.store.replica.live_count)
         self.client = SlackClient(identity.token, services.settings.slack_api_url, http, limiter)
-        self.directory = Directory(self.client, services.settings, team, identity.enterprise)
+        report = partial(report_departure, services.store, team)
+        self.directory = Directory(self.client, services.settings, team, identity.enterprise, on_deactivated=report)
         self.channels = self.directory.channels
         self.deliveries = services.store.deliveries
         # What Slack allows depends on the plan and the manifest. Each is tried, and dropped once refused.

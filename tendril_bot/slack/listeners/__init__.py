@@ -7,12 +7,26 @@ from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.home import listeners as home
 from tendril_bot.slack.listeners import commands, installation, messages
 from tendril_bot.slack.mcp import listeners as mcp
+from tendril_bot.slack.schedules import departures, triggers
 from tendril_bot.slack.schedules import listeners as schedules
 from tendril_bot.slack.secrets import listeners as secrets
 from tendril_bot.slack.tools import feedback
 from tendril_bot.slack.tools import listeners as tools
 
-_MODULES = (messages, commands, tools, feedback, schedules, approvals, secrets, mcp, home, installation)
+_MODULES = (
+    messages,
+    commands,
+    tools,
+    feedback,
+    schedules,
+    triggers,
+    departures,
+    approvals,
+    secrets,
+    mcp,
+    home,
+    installation,
+)
 
 
 def register_listeners(app: AsyncApp, bot: Bot) -> None:

@@ -17,6 +17,7 @@ from tendril_bot.slack.inbound.content import MENTION, as_typed
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_from_inbox
 from tendril_bot.slack.listeners.listings import show_listings
 from tendril_bot.slack.mcp import listeners as mcp
+from tendril_bot.slack.schedules.departures import transfer_command
 from tendril_bot.slack.schedules.views import SCHEDULES
 from tendril_bot.slack.secrets import listeners as secrets
 from tendril_bot.slack.tools import listeners as tools
@@ -191,13 +192,14 @@ COMMANDS = (
     Command("remove NAME", "take it out of use", partial(_manage, "remove"), changes=True),
     Command("restore NAME", "undo a removal", partial(_manage, "restore"), changes=True),
     Command("secrets", "add a credential that tools can use and never read", _secrets),
-    Command("schedules", "list, pause, resume or cancel schedules and triggers", partial(_list, SCHEDULES)),
+    Command("schedules", "list and manage schedules and triggers", partial(_list, SCHEDULES)),
     Command("memory [WORDS]", "list, find or delete the facts that I remember", _memory),
     Command("usage", "your tokens; for admins, everyone's, and what ran with no model", _usage),
     Command("forget", "delete your DM conversations, files, facts and private tools", _ask_to_forget),
     Command("disable NAME", "admins: stop it from running", partial(_manage, "disable"), changes=True),
     Command("enable NAME", "admins: let it run again", partial(_manage, "enable"), changes=True),
     Command("audit [@PERSON or NAME]", "admins: who built, approved, ran or removed what", _audit),
+    Command("transfer @FROM @TO", "admins: hand over all that someone keeps", transfer_command, changes=True),
     Command("mcp", "admins: add, list or remove MCP servers, and tick their reads", mcp.command),
     Command("help", "this list", _help),
 )

@@ -3,6 +3,7 @@
 from slack_bolt.async_app import AsyncApp, AsyncBoltContext
 
 from tendril_bot.domain import Json
+from tendril_bot.schedules.transfers import report_departure
 from tendril_bot.slack.bot import Bot
 
 
@@ -19,7 +20,12 @@ def register(app: AsyncApp, bot: Bot) -> None:
 
     async def on_user_change(event: Json, context: AsyncBoltContext) -> None:
         if workspace := await bot.workspaces.get(context.team_id or ""):
-            workspace.directory.note_change(event["user"])
+            user = event["user"]
+            workspace.directory.note_change(user)
+            if user.get("deleted"):
+                await report_departure(bot.services.store, workspace.id, user["id"])
+            else:
+                await bot.services.store.owners.delete_departure(workspace.id, user["id"])
 
     app.event("app_uninstalled")(on_removed)
     app.event("tokens_revoked")(on_removed)

@@ -15,7 +15,7 @@ from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.inbound import content
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_from_inbox
-from tendril_bot.slack.schedules.listeners import watch_message
+from tendril_bot.slack.schedules.triggers import watch_message
 from tendril_bot.slack.views import blocks
 
 _KEPT_FIELDS = ("ts", "text", "blocks", "attachments", "files", "channel_type", "app_context")

@@ -1,9 +1,11 @@
-"""What Slack says of a schedule's channels when it is set up."""
+"""What Slack says of a schedule's channels and people."""
 
-from tendril_bot.domain import Caller, Destination, Refusal, is_person
+from tendril_bot.domain import Caller, Destination, Person, Refusal, is_person
 from tendril_bot.domain.when import Trigger
-from tendril_bot.slack.api.workspaces import Workspaces
+from tendril_bot.slack.api.client import SlackRefused
+from tendril_bot.slack.api.workspaces import Workspace, Workspaces
 from tendril_bot.slack.readers import resolve_destination
+from tendril_bot.store.schedules import Schedule
 
 
 class SlackChannels:
@@ -28,3 +30,30 @@ class SlackChannels:
             )
         if trigger.name == "message" and caller.session.channel.startswith("D"):
             raise Refusal("I answer every message in a DM already. Set this up in the channel that it should watch.")
+
+    async def heir(self, caller: Caller, named: str) -> Person:
+        workspace = await self._workspaces.require(caller.workspace)
+        user = (await self.destination(caller, named)).id
+        if not is_person(user) or not (await workspace.directory.profile(user)).is_full_member:
+            raise Refusal("The new owner must be a full member of this workspace.")
+        return await workspace.directory.admit(user)
+
+    async def require_member(self, schedule: Schedule, user: str) -> None:
+        workspace = await self._workspaces.require(schedule.session.workspace)
+        for place in (schedule.session.channel, schedule.to):
+            if place and not is_person(place) and not await workspace.channels.is_member(place, user, 0):
+                raise Refusal(f"Schedule {schedule.id} uses a channel that its new owner would have to join first.")
+
+
+async def is_admitted(workspace: Workspace, user: str, max_age: float) -> bool:
+    """Looks the person up first, as `admit` would take any refusal of Slack's for a verdict on them."""
+    try:
+        await workspace.directory.profile(user, max_age, attempts=1)
+        await workspace.directory.admit(user)
+    except SlackRefused as refusal:
+        if refusal.code != "user_not_found":
+            raise
+        return False
+    except Refusal:
+        return False
+    return True

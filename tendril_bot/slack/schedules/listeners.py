@@ -1,58 +1,39 @@
-"""The buttons on a schedule, and the messages and reactions that fire triggers."""
+"""The buttons and forms on a schedule, and the notices that its people get."""
 
 import re
-from collections.abc import Sequence
-from functools import partial
 
-import structlog
-from slack_bolt.async_app import AsyncApp, AsyncBoltContext
+from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext
 
-from tendril_bot.domain import CONTROLS, Call, Caller, Json, Message, Operate, Session
-from tendril_bot.domain.sources import FromButton
-from tendril_bot.schedules.built_in import SCHEDULE
-from tendril_bot.schedules.timing import describe
+from tendril_bot.domain import Call, Caller, Json, Message, Operate, Refusal
+from tendril_bot.schedules.built_in import SCHEDULE, act, wish_of
+from tendril_bot.schedules.notices import NOTICE, Notice
 from tendril_bot.services import Services
-from tendril_bot.slack.api.client import SlackFailure
-from tendril_bot.slack.api.directory import SLACKS_OWN_USERS
-from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.delivery.place import Address
-from tendril_bot.slack.inbound import content
-from tendril_bot.slack.listeners.interaction import Interaction, handled_from_inbox
-from tendril_bot.slack.schedules.views import storm_notice
+from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_as_form, handled_from_inbox
+from tendril_bot.slack.schedules import forms, views
+from tendril_bot.slack.views.forms import entered
 from tendril_bot.store.deliveries import Post
+from tendril_bot.store.forms import from_json
 from tendril_bot.store.schedules import Schedule
-from tendril_bot.work.triggers import Cap, fire_trigger
 
-log = structlog.get_logger()
-
-MAX_TEXT_CHARS = 40_000
-_LABELLED_LINK = re.compile(r"<[a-z][^<>|]*\|([^<>]+)>")
+# These open a modal, which cannot wait for its turn in the inbox.
+_OPENING = ("edit", "history", "transfer")
 
 
 def register(app: AsyncApp, bot: Bot) -> None:
-    async def on_reaction(event: Json, context: AsyncBoltContext) -> None:
-        workspace = await bot.workspaces.get(context.team_id or "")
-        item = event.get("item", {})
-        if workspace is None or item.get("type") != "message" or workspace.wrote(event):
-            return
-        reaction = {"reaction": event["reaction"], "reacted_by": event["user"]}
-        if _matching(await bot.services.store.schedules.watching(workspace.id, item["channel"]), reaction):
-            # The event holds neither the message nor its thread, and reading them may take longer than Slack waits.
-            session = Session(workspace.id, CONTROLS, item["channel"])
-            key = f"reaction:{item['channel']}:{item['ts']}:{event['reaction']}:{event['event_ts']}"
-            work = Operate("reaction", {"channel": item["channel"], "ts": item["ts"], "reaction": reaction})
-            await bot.inbox.submit(Message(session, key, event["user"], work, FromButton()))
+    opening = handled_after_ack(bot, _open)
+    changing = handled_from_inbox(bot, "change_schedule", _change)
 
-    async def follow_reaction(stored: Message) -> None:
-        assert isinstance(stored.work, Operate)
-        if workspace := await bot.workspaces.get(stored.session.workspace):
-            await _watch_reaction(bot, workspace, **stored.work.body)
+    async def on_click(ack: AsyncAck, action: Json, body: Json, context: AsyncBoltContext) -> None:
+        value = (action.get("selected_option") or action)["value"]
+        await (opening if value.startswith(_OPENING) else changing)(ack, body, context)
 
-    app.event("reaction_added")(on_reaction)
-    bot.operations["reaction"] = follow_reaction
-    app.action("change_schedule")(handled_from_inbox(bot, "change_schedule", _change))
+    app.action(re.compile("^change_schedule"))(on_click)
     app.action("move_schedule")(handled_from_inbox(bot, "move_schedule", _move))
+    app.view("edit_schedule")(handled_as_form(bot, _edit))
+    app.view("transfer_schedule")(handled_as_form(bot, _transfer))
+    bot.operations[NOTICE] = lambda message: _deliver(bot, message)
 
 
 async def schedule_request(services: Services, caller: Caller, args: Json, key: str) -> Message:
@@ -61,101 +42,84 @@ async def schedule_request(services: Services, caller: Caller, args: Json, key: 
     return Message.invoke(caller, Call(built_in.name, args, built_in.version_id), key=key)
 
 
-async def _change(click: Interaction) -> None:
+async def _open(click: Interaction) -> None:
     verb, number = click.value.split(":")
-    schedule_id = int(number)
-    schedules = click.services.schedules
+    schedule = await _managed(click, number)
+    if verb == "edit":
+        await click.open(forms.edit_form(schedule))
+    elif verb == "transfer":
+        await click.open(forms.transfer_form(schedule, click.channel))
+    else:
+        firings = await click.services.schedules.history(schedule)
+        address = await click.workspace.channels.address(schedule.session.channel, schedule.session.thread)
+        await click.open(views.history(schedule, firings, address))
+
+
+async def _change(click: Interaction) -> None:
+    verb, number, *offered = click.value.split(":")
+    if verb == "update":
+        schedule = await _managed(click, number)
+        if [schedule.newer] != offered:
+            raise Refusal(f"Schedule {schedule.id} or its tools have changed since this was offered.")
+        await _submit(click, await _planned(click, schedule, {"action": "move"}))
+        await click.tell(f"I am updating schedule {schedule.id} in its thread, where it may ask for your approval.")
+        return
     caller = await click.in_private()
+    if verb in ("accept", "decline"):
+        await click.tell(await click.services.transfers.answer(caller, int(number), accepts=verb == "accept"))
+        return
     async with click.changing():
-        if verb == "pause":
-            words = describe(await schedules.pause(caller, schedule_id))
-        elif verb == "resume":
-            words = f"Resumed. {describe(await schedules.resume(caller, schedule_id))}"
-        else:
-            words = f"Cancelled schedule {(await schedules.cancel(caller, schedule_id)).id}."
+        words = await act(click.services.schedules, caller, verb, int(number), click.body["trigger_id"])
     await click.tell(words)
 
 
 async def _move(click: Interaction) -> None:
-    schedule_id, version = map(int, click.value.split(":"))
-    schedules = click.services.schedules
-    schedule = await schedules.managed(await click.in_private(), schedule_id)
-    caller = await click.in_thread(schedule.session)
-    # Planned first, so that only the person who clicked sees a refusal.
-    await schedules.plan_move(caller, schedule_id, version)
-    args = {"action": "move", "id": schedule_id, "version": version}
-    request = await schedule_request(click.services, caller, args, key=f"move:{click.body['trigger_id']}")
+    number, version = click.value.split(":")
+    args = {"action": "move", "version": int(version)}
+    await _submit(click, await _planned(click, await _managed(click, number), args))
+
+
+async def _edit(form: Interaction) -> str:
+    schedule = await _managed(form, form.view["private_metadata"])
+    changes = forms.read_edit_form(schedule, entered(form.view))
+    await form.bot.inbox.submit(await _planned(form, schedule, {"action": "edit", **changes}))
+    return f"I am changing schedule {schedule.id} in its thread. If it may then do more, you approve that there."
+
+
+async def _transfer(form: Interaction) -> str:
+    number, _, form.channel = form.view["private_metadata"].partition(":")
+    return await form.services.transfers.transfer(await form.in_private(), int(number), entered(form.view)["owner"])
+
+
+async def _managed(interaction: Interaction, number: str) -> Schedule:
+    return await interaction.services.schedules.managed(await interaction.in_private(), int(number))
+
+
+async def _planned(interaction: Interaction, schedule: Schedule, args: Json) -> Message:
+    """Plans a change before it is asked for in its thread, so that only this person sees a refusal."""
+    caller = await interaction.in_thread(schedule.session)
+    await interaction.services.schedules.plan_edit(caller, schedule.id, wish_of(args))
+    key = f"change:{interaction.body['trigger_id']}"
+    return await schedule_request(interaction.services, caller, args | {"id": schedule.id}, key)
+
+
+async def _submit(click: Interaction, request: Message) -> None:
     async with click.changing():
         await click.bot.inbox.submit(request)
 
 
-async def watch_message(bot: Bot, workspace: Workspace, message: Json, before: Json | None = None) -> None:
-    """Fires the triggers that a message matches, and did not match `before` an edit. Bots report progress by editing.
-
-    Where nothing watches, it costs one indexed read.
-    """
-    if workspace.wrote(message) or message.get("user") in SLACKS_OWN_USERS:
+async def _deliver(bot: Bot, message: Message) -> None:
+    assert isinstance(message.work, Operate)
+    notice = from_json(Notice, message.work.body)
+    workspace = await bot.workspaces.get(message.session.workspace)
+    if workspace is None:
         return
-    channel = message["channel"]
-    watching = await bot.services.store.schedules.watching(workspace.id, channel)
-    if not watching:
-        return
-    event = _event(channel, message)
-    if event["is_bot"] and message.get("parent_user_id") == workspace.identity.bot_user:
-        return  # A bot's reply to our own post is how a loop begins.
-    matching = _matching(watching, _searchable(channel, message))
-    if before:
-        matched = {schedule.id for schedule in _matching(matching, _searchable(channel, before))}
-        matching = [schedule for schedule in matching if schedule.id not in matched]
-    await _fire(bot, workspace, matching, event)
-
-
-async def _watch_reaction(bot: Bot, workspace: Workspace, channel: str, ts: str, reaction: Json) -> None:
-    try:
-        reply = await workspace.client.call_with_retries(
-            "conversations.replies", channel=channel, ts=ts, oldest=ts, latest=ts, inclusive=True
-        )
-    except SlackFailure as failure:
-        log.warning("a message that got a reaction could not be read", channel=channel, reason=str(failure))
-        return
-    for message in reply["messages"]:
-        if message["ts"] == ts and not workspace.wrote(message):
-            matching = _matching(await bot.services.store.schedules.watching(workspace.id, channel), reaction)
-            event = _event(channel, message) | reaction
-            await bot.services.store.once_possible(partial(_fire, bot, workspace, matching, event))
-
-
-def _matching(schedules: Sequence[Schedule], event: Json) -> list[Schedule]:
-    return [schedule for schedule in schedules if schedule.trigger and schedule.trigger.matches(event)]
-
-
-def _searchable(channel: str, message: Json) -> Json:
-    """Gives a message's event with its text twice: with each link's label alone, as people see it, and in full."""
-    event = _event(channel, message)
-    as_shown = content.as_typed(_LABELLED_LINK.sub(r"\1", content.wire_text(message)))[:MAX_TEXT_CHARS]
-    return event | {"text": f"{as_shown}\n{event['text']}"}
-
-
-def _event(channel: str, message: Json) -> Json:
-    """Gives a message as a tool gets it, but for its permalink."""
-    event = {
-        "text": content.as_typed(content.wire_text(message))[:MAX_TEXT_CHARS],
-        "user": message.get("user") or message.get("bot_id") or "",
-        "channel": channel,
-        "ts": message["ts"],
-        "is_bot": bool(message.get("bot_id")) or content.is_from_bot(message),
-    }
-    event |= {name: message[name] for name in ("bot_id", "app_id") if message.get(name)}
-    if message.get("thread_ts", message["ts"]) != message["ts"]:
-        event["thread_ts"] = message["thread_ts"]
-    return event
-
-
-async def _fire(bot: Bot, workspace: Workspace, schedules: Sequence[Schedule], event: Json) -> None:
-    async def on_storm(firing: Message, cap: Cap) -> None:
-        words = storm_notice(firing, cap.firings, cap.period)
-        await bot.outbox.send([Address.of(firing).delivery_of(Post(message=words))])
-
-    for schedule in schedules:
-        permalink = await workspace.channels.permalink(event["channel"], event["ts"], event.get("thread_ts"))
-        await fire_trigger(bot.services, bot.inbox, schedule, event | {"permalink": permalink}, on_storm)
+    address = Address(message.session, notice.user, channel=notice.user)
+    link = ""
+    if notice.about and notice.is_in_thread:
+        address = Address(notice.about, notice.user, notice.about.channel, notice.about.thread, may_redirect=False)
+    elif notice.about:
+        link = await workspace.channels.permalink(notice.about.channel, notice.about.thread)
+    async with bot.services.store.transaction():
+        await bot.outbox.send([address.delivery_of(Post(message=views.notice_message(notice, link)))])
+        await bot.services.store.messages.finish_operation(message)

@@ -1,17 +1,21 @@
-"""The list of schedules, the form that makes one, and what a schedule says of itself."""
+"""The list of schedules, one's history, and what a schedule says of itself."""
 
 import asyncio
+from collections.abc import Sequence
 from functools import partial
 
 import structlog
 
-from tendril_bot.domain import EVERYONE, Json, Message, Person, Run, Tool
-from tendril_bot.domain.text import compact, head_and_tail
-from tendril_bot.schedules.timing import describe
+from tendril_bot.domain import EVERYONE, Json, Message, Person, Run
+from tendril_bot.domain.text import head_and_tail
+from tendril_bot.schedules.notices import Notice, buttons
+from tendril_bot.schedules.timing import describe, describe_firing
+from tendril_bot.slack.api.channels import WebAddress
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.views import blocks
 from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window
 from tendril_bot.slack.views.markdown import escape
+from tendril_bot.store.firings import FiringRecord
 from tendril_bot.store.schedules import Schedule
 
 log = structlog.get_logger()
@@ -19,14 +23,13 @@ log = structlog.get_logger()
 OUTPUT_CHARS = 1500
 # A modal must open within three seconds of the click.
 LOOKUP_SECONDS = 1.5
-_REPEATS = {"Every day": "*", "Weekdays": "1-5", "Mondays": "1", "Every hour": "hourly"}
 
 
 async def _schedules(viewer: Viewer, window: Window) -> Rows:
     person = viewer.caller.person
     schedules = await viewer.services.schedules.visible(viewer.caller)
     schedules.sort(key=lambda schedule: schedule.owner != person.id)
-    return window.rows(schedules, partial(_row, person))
+    return window.rows(schedules, partial(_row, viewer))
 
 
 async def _all_schedules(viewer: Viewer, window: Window) -> Rows:
@@ -77,8 +80,9 @@ def _admin_row(schedule: Schedule, *, with_content: bool) -> Json:
     return blocks.section(f"{text}.", blocks.confirmed(revoke, question))
 
 
-def _row(person: Person, schedule: Schedule) -> Json:
-    sentences = [escape(describe(schedule))]
+def _row(viewer: Viewer, schedule: Schedule) -> Json:
+    person = viewer.caller.person
+    sentences = [escape(viewer.services.schedules.describe(schedule))]
     if schedule.session.channel.startswith("D"):
         sentences.append("In your DMs.")
     else:
@@ -88,52 +92,42 @@ def _row(person: Person, schedule: Schedule) -> Json:
     text = " ".join(sentences)
     if not person.manages(schedule.owner):
         return blocks.section(text)
-    verbs = ("resume" if schedule.paused else "pause", "cancel")
-    options = [blocks.option(verb.title(), f"{verb}:{schedule.id}") for verb in verbs]
-    return blocks.section(text, {"type": "overflow", "action_id": "change_schedule", "options": options})
+    options = [blocks.option(label, value) for label, value in _choices(person, schedule).items()]
+    menu = blocks.choice(options) | {"action_id": "change_schedule", "placeholder": blocks.plain("Manage")}
+    return blocks.section(text, menu)
 
 
-def schedule_form(tool: Tool, args: Json, timezone: str, metadata: str) -> Json:
-    intro = f"Runs *{escape(tool.label)}* and posts here, with no model. It is silent if nothing is printed."
-    if tool.definition.writes:
-        intro += " It changes things, so you confirm its runs once, on a card in the thread."
-    repeats = [blocks.option(label, days) for label, days in _REPEATS.items()]
-    time_picker = {"type": "timepicker", "initial_time": "09:00"}
-    broadcast = blocks.choice([blocks.option("Also show each result in the channel", "yes")], kind="checkboxes")
-    body = [
-        blocks.section(intro),
-        *blocks.code(compact(args), 1),
-        blocks.field("repeat", "Repeat", blocks.choice(repeats, repeats[0])),
-        blocks.field("time", "At", time_picker, hint=f"In {timezone}. For Every hour, only the minutes count."),
-        blocks.field("cron", "Or a cron expression", blocks.text_input(), "Such as */30 9-17 * * 1-5", optional=True),
-        blocks.field("broadcast", "Where", broadcast, optional=True),
-    ]
-    return blocks.modal("Schedule", body, form="schedule_form", submit="Schedule", metadata=metadata)
+def _choices(person: Person, schedule: Schedule) -> dict[str, str]:
+    choices = {} if schedule.trigger else {"Run now": f"run:{schedule.id}"}
+    if schedule.held or schedule.failed:
+        choices |= buttons(schedule.id, "replay", "discard")
+    if schedule.owner == person.id:
+        choices |= buttons(schedule.id, "edit")
+        if schedule.newer:
+            choices["Update"] = f"update:{schedule.id}:{schedule.newer}"
+    return choices | buttons(schedule.id, "history", "transfer", "resume" if schedule.paused else "pause", "cancel")
 
 
-def read_cron(values: Json) -> str:
-    if typed := (values.get("cron") or "").strip():
-        return typed
-    hour, minute = map(int, values["time"].split(":"))
-    if values["repeat"] == "hourly":
-        return f"{minute} * * * *"
-    return f"{minute} {hour} * * {values['repeat']}"
+def history(schedule: Schedule, firings: Sequence[FiringRecord], address: WebAddress) -> Json:
+    body = [blocks.section(escape(describe(schedule)))]
+    for firing in firings:
+        link = address.link(schedule.session.channel, firing.thread, None)
+        body.append(blocks.context(f"{escape(describe_firing(schedule, firing, with_detail=True))} <{link}|Thread>"))
+    if not firings:
+        body.append(blocks.context("It has not fired lately."))
+    return blocks.modal("History", body)
 
 
-def notice(words: str, ping: str | None = None) -> Json:
-    """Gives a message of one paragraph, which notifies the person `ping` and nobody else."""
-    text = blocks.fallback(words)
-    if ping:
-        text = f"<@{ping}>, {text}"
-    return {"text": text, "blocks": [blocks.marked(blocks.section(text))]}
-
-
-def storm_notice(firing: Message, firings: int, period: str) -> Json:
-    words = (
-        f"schedule {firing.schedule_id} has reached its cap of {firings} firings in {period}, so I am skipping this"
-        " message and others until the rate falls. They will not be made up for."
-    )
-    return notice(words, ping=firing.user)
+def notice_message(notice: Notice, link: str) -> Json:
+    text = blocks.fallback(notice.words)
+    if notice.is_in_thread:
+        text = f"<@{notice.user}>, {text}"
+    body = [blocks.marked(blocks.section(text)), *blocks.code(notice.code, 2)]
+    if link:
+        body.append(blocks.context(f"<{link}|Open the thread>"))
+    if choices := [blocks.button(label, f"change_schedule:{label}", value) for label, value in notice.buttons.items()]:
+        body.append(blocks.actions(*choices))
+    return {"text": text, "blocks": body}
 
 
 def repair_offer(repair: Message, run: Run, diff: str, *, in_thread: bool) -> Json:

@@ -13,8 +13,8 @@ from tendril_bot.registry import check_args
 from tendril_bot.schedules.planning import Wish
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_as_form, handled_from_inbox
+from tendril_bot.slack.schedules.forms import read_cron, schedule_form
 from tendril_bot.slack.schedules.listeners import schedule_request
-from tendril_bot.slack.schedules.views import read_cron, schedule_form
 from tendril_bot.slack.tools import uploads, views
 from tendril_bot.slack.views import blocks, forms
 

@@ -48,7 +48,8 @@ def entered(view: Json) -> Json:
             return state["files"]
         if "selected_options" in state:
             return [option["value"] for option in state["selected_options"]]
-        return (state.get("selected_option") or state).get("value") or state.get("selected_time")
+        chosen = state.get("selected_time") or state.get("selected_user")
+        return chosen or (state.get("selected_option") or state).get("value")
 
     return {block_id: value(*states.values()) for block_id, states in view["state"]["values"].items()}
 

@@ -1,0 +1,38 @@
+"""What a person is told about a schedule. It goes through the inbox, so any process and any transaction can send it."""
+
+import time
+import uuid
+from dataclasses import asdict, dataclass, field
+
+from tendril_bot.domain import CONTROLS, Message, Operate, Session
+from tendril_bot.domain.sources import FromButton
+from tendril_bot.store.store import Store
+
+NOTICE = "schedule_notice"
+
+
+@dataclass(frozen=True)
+class Notice:
+    """It goes to the person's DM."""
+
+    user: str
+    words: str
+    # Each button's label, and its value: a verb, a colon and the schedule's id.
+    buttons: dict[str, str] = field(default_factory=dict)
+    code: str = ""
+    # The thread that it is about, which it links to.
+    about: Session | None = None
+    # It goes to that thread instead, with a mention.
+    is_in_thread: bool = False
+
+    async def send(self, store: Store, workspace: str) -> None:
+        await submit_errand(store, workspace, self.user, Operate(NOTICE, asdict(self)))
+
+
+def buttons(schedule_id: int, *verbs: str) -> dict[str, str]:
+    return {verb.title(): f"{verb}:{schedule_id}" for verb in verbs}
+
+
+async def submit_errand(store: Store, workspace: str, user: str, errand: Operate) -> None:
+    message = Message(Session(workspace, CONTROLS, user), f"errand:{uuid.uuid4()}", user, errand, FromButton())
+    await store.messages.add(message, time.time())
