@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from tendril_bot.agent.briefing import system_prompt
 from tendril_bot.domain import Approval
 from tendril_bot.mcp.executor import McpExecutor
 from tendril_bot.memory.recall import memory_built_ins
@@ -52,18 +51,15 @@ async def open_capabilities(settings: Settings) -> AsyncIterator[Services]:
 @asynccontextmanager
 async def open_runtime(settings: Settings) -> AsyncIterator[tuple[Services, "Mind"]]:
     # Strands is slow to import, and a command on stored data does without it.
-    from tendril_bot.agent.mind import Mind
-    from tendril_bot.agent.providers import open_model
+    from tendril_bot.agent.mind import open_mind
     from tendril_bot.agent.telemetry import start_telemetry
 
     # Each Bedrock stream holds a thread, and asyncio's own pool has only a few.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(settings.max_turns + SPARE_THREADS))
     start_telemetry()
-    async with open_model(settings) as model, open_capabilities(settings) as services:
+    async with open_mind(settings) as mind, open_capabilities(settings) as services:
         services.sandbox.log_wall()
         services.registry.load_search_model()
-        mind = Mind(model)
-        mind.system_prompt = system_prompt(services.runner.built_ins.definitions)
         yield services, mind
 
 
@@ -102,8 +98,6 @@ async def serve_forever(services: Services, mind: "Mind", transport: Transport) 
     from tendril_bot.work.webhooks import webhook_route
 
     settings = services.settings
-    # The transport may have added built-ins of its own.
-    mind.system_prompt = system_prompt(services.runner.built_ins.definitions)
     checks = {transport.name: transport.is_up, "database": lambda: services.store.is_writable(HEALTH_SECONDS)}
     routes = [
         health_route(checks),

@@ -16,7 +16,8 @@ from tendril_bot.domain.hosts import normalise_host
 MB = 1024 * 1024
 # The channel of `tendril tools run`.
 COMMAND_LINE = "cli"
-DEFAULT_MODEL = "global.anthropic.claude-sonnet-4-6"
+# The newest Sonnet that the pinned libraries can drive and price.
+DEFAULT_MODEL = "claude-sonnet-5-5"
 
 
 def _split_list(value: object) -> object:
@@ -60,6 +61,7 @@ class Settings(BaseSettings):
     # Model
     provider: Literal["bedrock", "anthropic", "openai", "ollama"] = "bedrock"
     model: str = DEFAULT_MODEL
+    small_model: str | None = None
     model_url: str | None = None
     model_max_tokens: Count = 16_000
     model_attempts: Count = 6
@@ -171,6 +173,9 @@ class Settings(BaseSettings):
     @classmethod
     def _make_absolute(cls, value: Path) -> Path:
         return Path(os.path.expandvars(value)).expanduser().resolve()
+
+    def with_small_model(self) -> "Settings":
+        return self.model_copy(update={"model": self.small_model or self.model})
 
     @property
     def serve_lock(self) -> Path:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
-from tendril_bot.domain import Definition, Request
+from tendril_bot.domain import Request
 from tendril_bot.schedules.timing import local_time
 from tendril_bot.secrets.authorizers import describe
 from tendril_bot.store.secrets import Secret
@@ -88,7 +88,5 @@ def _defused(text: str) -> str:
     return _TAGS.sub("&lt;", text)
 
 
-def system_prompt(built_ins: Sequence[Definition]) -> str:
-    lines = [f"- `{built_in.name}`: {built_in.capability}" for built_in in built_ins]
-    text = (files(__package__) / "prompt.md").read_text("utf-8")
-    return "\n".join([text, "# Built-ins, for `execute`", *lines])
+def system_prompt() -> str:
+    return (files(__package__) / "prompt.md").read_text("utf-8")

@@ -34,7 +34,10 @@ async def check_model(settings: Settings) -> str:
                 has_called = await _round_trip(model)
         except Exception as error:
             raise _as_refusal(error, settings) from error
-        name = f"{model.get_config()['model_id']} on {settings.provider}"
+        model_id = model.get_config()["model_id"]
+        name = f"{model_id} on {settings.provider}"
+        if model_id.startswith("global."):
+            name += ", which routes it worldwide,"
         answered = f"{name} answered in {duration(time.monotonic() - started)}"
     if has_called:
         return f"{answered}. It called a tool and took the result."

@@ -11,13 +11,13 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any, cast
 
-from strands import Agent
 from strands.types.content import ContentBlock, Message, Messages
 from strands.types.session import decode_bytes_values, encode_bytes_values
 
 from tendril_bot.agent import specs
 from tendril_bot.agent.media import FileBytes, MediaAllowance, read_again, source_of
 from tendril_bot.agent.scope import DETAIL_CHARS
+from tendril_bot.agent.thinking import Seal
 from tendril_bot.domain import Act, Json, Observe, StepKind, Think
 from tendril_bot.domain.text import compact, head_and_tail, one_line
 from tendril_bot.sandbox import Folder
@@ -29,20 +29,22 @@ NO_LONGER_SHOWN = "[A file that is not shown to you. Tools can read it, if it is
 _MESSAGE = re.compile(r"^<message>\n(.*)\n</message>\Z", re.DOTALL | re.MULTILINE)
 
 
-def restore(agent: Agent, stored: str) -> None:
-    """Gives the agent a stored history. Files that it refers to are read by `read_files`."""
-    agent.messages = repaired(json.loads(stored)["data"]["messages"])
-    _decode_bytes(agent.messages)
+def restore(stored: str) -> tuple[Messages, Seal]:
+    """Files that the messages refer to are read by `read_files`."""
+    snapshot = json.loads(stored)
+    messages = repaired(snapshot["data"]["messages"])
+    _decode_bytes(messages)
+    return messages, Seal(**snapshot.get("app_data", {}).get("seal", {}))
 
 
-def dump(agent: Agent) -> str:
-    """Returns the agent's history in the form of a Strands snapshot, with references in place of files."""
+def dump(messages: Messages, seal: Seal) -> str:
+    """Returns a history in the form of a Strands snapshot, with references in place of files."""
     snapshot = {
         "scope": "agent",
         "schema_version": "1.0",
         "created_at": datetime.now(UTC).isoformat(),
-        "data": {"messages": agent.messages},
-        "app_data": {},
+        "data": {"messages": messages},
+        "app_data": {"seal": vars(seal)},
     }
     return json.dumps(snapshot, default=_encoded)
 
@@ -77,6 +79,19 @@ def repaired(messages: Messages) -> Messages:
     if result and (unanswered := _calls_in(result[-1])):
         result.append({"role": "user", "content": [_lost_result(call) for call in unanswered]})
     return result
+
+
+def join_text(reply: Message) -> None:
+    """Makes one plain text of the pieces in which a reply cites a PDF. A citation could outlive its PDF."""
+    content: list[ContentBlock] = []
+    for block in reply["content"]:
+        if cited := block.get("citationsContent"):
+            block = {"text": "".join(part.get("text", "") for part in cited["content"])}
+        if "text" in block and content and "text" in content[-1]:
+            content[-1] = {"text": content[-1]["text"] + block["text"]}
+        else:
+            content.append(block)
+    reply["content"] = [block for block in content if not _is_blank(block)] or content
 
 
 def keep_newest_media(messages: Messages) -> None:

@@ -10,7 +10,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -164,6 +164,10 @@ class FileBytes(bytes):
     path: str
     # Of the file itself, since a tool may replace it.
     sha256: str
+
+    @cached_property
+    def sent_sha256(self) -> str:
+        return hashlib.sha256(self).hexdigest()
 
     def __deepcopy__(self, _: object) -> Self:
         return self

@@ -15,7 +15,7 @@ from strands.types.content import ContentBlock, Message, Messages
 from strands.types.exceptions import ContextWindowOverflowException, MaxTokensReachedException
 from strands.types.tools import ToolResult, ToolUse
 
-from tendril_bot.agent import failures, history, media, specs
+from tendril_bot.agent import failures, history, media, specs, thinking
 from tendril_bot.agent.failures import Fallbacks
 from tendril_bot.agent.media import picture_blocks
 from tendril_bot.agent.mind import Mind
@@ -106,12 +106,18 @@ class ModelLoop:
         self._is_calling = False
         self._has_spoken = False
         self._broken_replies = 0
-        self._before_invocation = Usage()
+        # The turn's limits count this loop's own calls, and not those that a tool's code makes.
+        self._spent = Usage()
+        # How much of the invocation in progress has been charged.
+        self._charged = Usage()
+        self._seal = thinking.Seal()
         self._earlier_text: str | None = None
         # The history from before a fallback, until a reply shows that the fallback helped.
         self._before_fallback: Messages | None = None
         # Tool results are already bounded, with the rest in the thread's folder, so only summarising is wanted.
-        summarise = Offload.summarize("*").when(context_utilization="80%", preserve_recent=4)
+        summarise = Offload.summarize("*", {"model": mind.small_model}).when(
+            context_utilization="80%", preserve_recent=4
+        )
         self._agent = Agent(
             model=mind.model,
             system_prompt=mind.system_prompt,
@@ -125,6 +131,8 @@ class ModelLoop:
         mind.share_tool_specs(self._agent)
         hooks = self._agent.hooks
         hooks.add_callback(BeforeModelCallEvent, self._before_model_call, order=HookOrder.SDK_FIRST)
+        # After the context manager, which may have summarised.
+        hooks.add_callback(BeforeModelCallEvent, self._seal_request, order=HookOrder.SDK_LAST)
         hooks.add_callback(AfterModelCallEvent, self._after_model_call)
         hooks.add_callback(BeforeToolCallEvent, self._before_tool)
         hooks.add_callback(AfterToolsEvent, self._after_tools)
@@ -135,7 +143,7 @@ class ModelLoop:
             return
         session = self._caller.session
         if stored := await self._services.sessions.history(session):
-            history.restore(self._agent, stored)
+            self._agent.messages, self._seal = history.restore(stored)
         if history.media_places(self._agent.messages):
             folder = Folder(self._settings.session_dir(session), self._settings)
             await asyncio.to_thread(history.read_files, self._agent.messages, folder)
@@ -188,8 +196,8 @@ class ModelLoop:
             may_nudge = False
 
     async def _invoke(self, prompt: Prompt) -> None:
-        self._before_invocation = self._progress.usage
-        calls_left = self._settings.turn_model_calls - self._progress.usage.model_calls
+        self._charged = Usage()
+        calls_left = self._settings.turn_model_calls - self._spent.model_calls
         if calls_left <= 0:
             raise self._too_many_calls()
         try:
@@ -249,9 +257,8 @@ class ModelLoop:
             return
         if messages[-1]["role"] == "user":
             messages.append({"role": "assistant", "content": [{"text": history.UNANSWERED}]})
-        self._agent.messages = messages
         seen = request.seen if request else None
-        await self._services.sessions.save_history(self._caller.session, history.dump(self._agent), seen)
+        await self._services.sessions.save_history(self._caller.session, history.dump(messages, self._seal), seen)
 
     async def _drop(self, request: Request | None) -> None:
         """Leaves this turn out of the history, but tells the next one what has already run."""
@@ -279,15 +286,27 @@ class ModelLoop:
         self._is_calling = False
         self._has_spoken = False
         history.keep_newest_media(self._agent.messages)
-        if self._progress.usage.tokens >= self._settings.turn_tokens:
+        self._drop_stale_thinking()
+        if self._spent.tokens >= self._settings.turn_tokens:
             raise OutOfBudget(f"I stopped at the limit of {self._settings.turn_tokens:,} tokens for one turn.")
         await self._services.budgets.check(self._caller)
+
+    def _seal_request(self, event: BeforeModelCallEvent) -> None:
+        self._drop_stale_thinking()
+        self._seal = thinking.Seal.of(self._mind.setting, self._agent.messages)
+
+    def _drop_stale_thinking(self) -> None:
+        """One check serves for every kind of edit: a summary, a hidden file, a repair or a new release's prompt."""
+        messages = self._agent.messages
+        if thinking.has_thinking(messages) and not self._seal.holds(self._mind.setting, messages):
+            thinking.drop_thinking(messages)
 
     async def _after_model_call(self, event: AfterModelCallEvent) -> None:
         error = event.exception
         is_broken = isinstance(error, BrokenReply)
         if event.stop_response:
             cut_deep_inputs(event.stop_response.message)
+            history.join_text(event.stop_response.message)
         if error is None:
             self._before_fallback = None
             self._retries.is_paused = False
@@ -320,12 +339,10 @@ class ModelLoop:
 
     async def _meter(self, context: InvocationContext) -> None:
         """Charges for one more call. The invocation's totals also count the calls that summarise."""
-        earlier = self._progress.usage
-        tokens = self._before_invocation.tokens + context.usage["totalTokens"]
-        dollars = self._mind.cost_of(context)
-        added_dollars = None
-        if dollars is not None:
-            dollars += self._before_invocation.dollars or 0
-            added_dollars = dollars - (earlier.dollars or 0)
-        self._progress.usage = Usage(earlier.model_calls + 1, tokens, dollars)
-        await self._services.budgets.spend(self._caller, Usage(1, tokens - earlier.tokens, added_dollars))
+        total = self._mind.usage_of(context)
+        dollars = total.dollars and total.dollars - (self._charged.dollars or 0)
+        added = Usage(1, total.tokens - self._charged.tokens, dollars)
+        self._charged = total
+        self._spent += added
+        self._progress.usage += added
+        await self._services.budgets.spend(self._caller, added)

@@ -52,6 +52,7 @@ async def examine(settings: Settings, show: Callable[[Finding], None]) -> list[F
         "Bot token and scopes": _bot_token if settings.slack_bot_token else None,
         "App token": check_app_token if settings.slack_app_token else None,
         "Model": check_model,
+        "Small model": _small_model if settings.small_model else None,
         "Data folder": _data_folder,
         "PostgreSQL": _postgres if settings.database_url else None,
         "Installations": _installations if settings.slack_client_id else None,
@@ -102,6 +103,10 @@ async def _installations(settings: Settings) -> str:
     if addition := await what_reinstalls_add(settings):
         raise Shortfall(addition)
     return "No workspace lacks a scope."
+
+
+async def _small_model(settings: Settings) -> str:
+    return await check_model(settings.with_small_model())
 
 
 async def _data_folder(settings: Settings) -> str:

@@ -16,7 +16,6 @@ from tendril_bot.local.screen import say
 from tendril_bot.settings import DEFAULT_MODEL, Settings, load_settings
 from tendril_bot.slack.api.checks import check_app_token, check_bot_token, uses_http
 from tendril_bot.slack.api.manifest import creation_link
-from tendril_bot.store.database import FILE_NAME
 
 CLEAR = "-"
 BOT_TOKEN = "Under Install App, install it to your workspace and copy the Bot User OAuth Token (xoxb-…)."
@@ -154,13 +153,6 @@ def _ask_for_model() -> dict[str, str]:
 
 
 def _offered_model(settings: Settings, provider: str) -> str | None:
-    """Returns the model in use, for an installation that has one, and otherwise the provider's current one."""
-    from tendril_bot.agent.providers import CURRENT_MODELS, DEFAULT_ANTHROPIC_MODEL
-
-    has_run = (settings.data_dir / FILE_NAME).exists() or bool(os.environ.get("TENDRIL_DATABASE_URL"))
-    has_chosen = "model" in settings.model_fields_set
-    if provider != settings.provider or not (has_run or has_chosen):
-        return CURRENT_MODELS.get(provider)
-    if settings.model != DEFAULT_MODEL:
+    if provider == settings.provider and settings.model != DEFAULT_MODEL:
         return settings.model
-    return {"bedrock": DEFAULT_MODEL, "anthropic": DEFAULT_ANTHROPIC_MODEL}.get(provider)
+    return DEFAULT_MODEL if provider in ("bedrock", "anthropic") else None

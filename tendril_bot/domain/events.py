@@ -13,6 +13,10 @@ class Usage:
     tokens: int = 0
     dollars: float | None = None
 
+    def __add__(self, other: "Usage") -> "Usage":
+        priced = [dollars for dollars in (self.dollars, other.dollars) if dollars is not None]
+        return Usage(self.model_calls + other.model_calls, self.tokens + other.tokens, sum(priced) if priced else None)
+
 
 @dataclass(frozen=True)
 class Think:

@@ -147,7 +147,7 @@ def offered_tools() -> list[types.Tool]:
 
 def _how_to_write_tools() -> str:
     """Gives that section of Tendril's own prompt."""
-    _, _, rest = system_prompt([]).partition("\n# Tools\n")
+    _, _, rest = system_prompt().partition("\n# Tools\n")
     return rest.partition("\n# ")[0].strip()
 
 

@@ -75,10 +75,6 @@ class BuiltInExecutor:
         self._registry = registry
         self._built_ins: dict[str, BuiltIn] = {}
 
-    @property
-    def definitions(self) -> list[Definition]:
-        return [built_in.definition for built_in in self._built_ins.values()]
-
     def add(self, built_in: BuiltIn) -> None:
         self._built_ins[built_in.definition.name] = built_in
         self._registry.provided.add(Offer(built_in.definition, "built_in"))

@@ -11,14 +11,13 @@ from PIL import Image
 from structlog.testing import capture_logs
 
 from tendril_bot.agent.check import check_model
-from tendril_bot.agent.providers import CURRENT_MODELS
 from tendril_bot.agent.turn import Turn
 from tendril_bot.domain import OPERATOR, Ask, Attachment, Caller, Definition, Message, Refusal, Request, Session, Think
 from tendril_bot.domain.text import receipt
 from tendril_bot.running.built_ins import BuiltIn, Output
 from tendril_bot.runtime import open_runtime
 from tendril_bot.sandbox import Folder
-from tendril_bot.settings import Settings
+from tendril_bot.settings import DEFAULT_MODEL, Settings
 from tests.cli.program import ADD
 from tests.harness import build
 from tests.standins import Anthropic, Bedrock, Ollama, OpenAI, call, empty, fail, hang, say
@@ -466,8 +465,23 @@ async def test_a_run_can_show_its_picture_and_be_the_answer(settings, model):
 
 
 @only("bedrock")
-async def test_the_current_model_has_a_price(settings, model):
+@pytest.mark.parametrize(
+    ("region", "profile", "dollars"),
+    [
+        ("eu-west-1", "eu", 0.33),
+        ("us-east-2", "us", 0.33),
+        ("us-gov-west-1", "us-gov", 0.33),
+        ("ap-northeast-1", "jp", 0.33),
+        ("ap-southeast-2", "au", 0.33),
+        ("sa-east-1", "global", 0.3),
+    ],
+)
+async def test_the_default_model_stays_in_its_region_and_has_a_price(
+    settings, model, monkeypatch, region, profile, dollars
+):
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    monkeypatch.setenv("AWS_REGION", region)
     model.respond = say("Fine.").usage(100_000, 10_000)
-    chosen = {"model": CURRENT_MODELS["bedrock"], "context_tokens": 500_000}
-    async with asking(settings.model_copy(update=chosen)) as ask:
-        assert [(await ask("hello")).usage.dollars for _ in range(2)] == pytest.approx([0.3, 0.3])
+    async with asking(settings.model_copy(update={"model": DEFAULT_MODEL, "context_tokens": 500_000})) as ask:
+        assert [(await ask("hello")).usage.dollars for _ in range(2)] == pytest.approx([dollars] * 2)
+    assert model.requests[0].model == f"{profile}.anthropic.claude-sonnet-5-5"

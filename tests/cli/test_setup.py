@@ -88,8 +88,8 @@ async def test_leaving_setup_halfway_keeps_what_was_checked(tendril, slack):
     assert (tendril.folder / ".env").read_text() == f"SLACK_BOT_TOKEN={slack.workspace.bot_token}\n"
 
 
-@pytest.mark.parametrize(("has_run", "offered"), [(False, "sonnet-5-5"), (True, "sonnet-4-6")])
-async def test_a_first_start_leads_through_setup_to_a_running_bot(tendril, slack, model, has_run, offered):
+@pytest.mark.parametrize("has_run", [False, True])
+async def test_a_first_start_leads_through_setup_to_a_running_bot(tendril, slack, model, has_run):
     model.respond = "ready"
     if has_run:
         await tendril.ok("tools", "list")
@@ -100,7 +100,7 @@ async def test_a_first_start_leads_through_setup_to_a_running_bot(tendril, slack
             await screen.answers(question)
         await model.until(lambda: slack.connects, timeout=60)
 
-    assert dotenv_values(tendril.folder / ".env")["TENDRIL_MODEL"] == f"global.anthropic.claude-{offered}"
+    assert dotenv_values(tendril.folder / ".env")["TENDRIL_MODEL"] == "claude-sonnet-5-5"
 
 
 async def test_doctor_passes_a_sound_installation(tendril, slack, model):

@@ -9,10 +9,6 @@ from strands.models import Model
 from tendril_bot.domain import Refusal
 from tendril_bot.settings import DEFAULT_MODEL, Settings
 
-# What an installation that never chose a model keeps using.
-DEFAULT_ANTHROPIC_MODEL = "claude-sonnet-4-6"
-# What `tendril setup` offers a new one.
-CURRENT_MODELS = {"bedrock": "global.anthropic.claude-sonnet-5-5", "anthropic": "claude-sonnet-5-5"}
 NO_AWS_CREDENTIALS = (
     "No AWS credentials were found. The operator can set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE,"
     " or choose another provider with `tendril setup`."
@@ -33,8 +29,7 @@ def _opening(settings: Settings) -> AbstractAsyncContextManager[Model]:
     if settings.provider == "anthropic":
         from tendril_bot.agent.providers.anthropic import open_anthropic
 
-        model_id = DEFAULT_ANTHROPIC_MODEL if settings.model == DEFAULT_MODEL else settings.model
-        return open_anthropic(settings, model_id, _api_key("ANTHROPIC_API_KEY", settings))
+        return open_anthropic(settings, settings.model, _api_key("ANTHROPIC_API_KEY", settings))
     if settings.provider == "openai":
         from tendril_bot.agent.providers.openai import open_openai
 
@@ -60,7 +55,7 @@ def _bedrock(settings: Settings) -> Model:
 
 def _named_model(settings: Settings) -> str:
     if settings.model == DEFAULT_MODEL and not settings.model_url:
-        raise Refusal(f"The default model is Bedrock's. Set TENDRIL_MODEL to one that {settings.provider} serves.")
+        raise Refusal(f"The default model is Claude. Set TENDRIL_MODEL to one that {settings.provider} serves.")
     return settings.model
 
 

@@ -1,4 +1,4 @@
-"""Strands' BedrockModel, with a stream that really ends when its turn does."""
+"""Strands' BedrockModel, in the region's own profile, and with a stream that really ends when its turn does."""
 
 import asyncio
 import os
@@ -11,10 +11,39 @@ from typing import Any
 import boto3
 from botocore.config import Config
 from strands.models import BedrockModel, CacheConfig
+from strands.models.bedrock import DEFAULT_BEDROCK_REGION
+from strands.types.content import ContentBlock, Message, Messages
 from strands.types.streaming import StreamEvent
 
-from tendril_bot.agent.providers.adaptive import AdaptiveModel
+from tendril_bot.agent.providers.adaptive import REFUSED, AdaptiveModel
+from tendril_bot.agent.providers.errors import status_of
 from tendril_bot.settings import Settings
+
+# Each inference profile keeps requests within a geography. These are the beginnings of its regions' names.
+_PROFILES = {
+    "us-gov": ("us-gov-",),
+    "us": ("us-", "ca-"),
+    "eu": ("eu-",),
+    "jp": ("ap-northeast-1", "ap-northeast-3"),
+    "au": ("ap-southeast-2", "ap-southeast-4", "ap-southeast-6"),
+}
+
+
+def _model_id(model: str, region: str) -> str:
+    """Gives Anthropic's own name for a model the profile of the region. Any other id is Bedrock's already."""
+    if not model.startswith("claude-"):
+        return model
+    profile = next((profile for profile, regions in _PROFILES.items() if region.startswith(regions)), "global")
+    return f"{profile}.anthropic.{model}"
+
+
+def _with_citations(message: Message) -> Message:
+    """Without them, Bedrock gives Claude only a PDF's text, and no scan, chart or layout."""
+    content: list[ContentBlock] = [
+        {"document": {**block["document"], "citations": {"enabled": True}}} if "document" in block else block
+        for block in message["content"]
+    ]
+    return {**message, "content": content}
 
 
 class _Line:
@@ -59,23 +88,32 @@ class StoppableBedrockModel(AdaptiveModel, BedrockModel):
             boto_client_config=config,
             endpoint_url=settings.model_url,
             api_key=os.environ.get("AWS_BEARER_TOKEN_BEDROCK") or None,
-            model_id=settings.model,
+            model_id=_model_id(settings.model, self.session.region_name or DEFAULT_BEDROCK_REGION),
             max_tokens=settings.model_max_tokens,
             cache_config=CacheConfig(),
         )
         self.start_with(settings)
+        self._cites = self.model_info.capabilities.reasoning_provider == "anthropic"
         # botocore has no public way to reach a request's socket before its reply begins.
         pools = self.client._endpoint.http_session._pool_classes_by_scheme
         pools.update({scheme: _reporting_pool(pool) for scheme, pool in pools.items()})
 
-    async def send(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamEvent, None]:
+    def adjust(self, error: Exception, reason: str) -> bool:
+        if self._cites and status_of(error) in REFUSED and "citation" in reason.lower():
+            self._cites = False
+            return True
+        return super().adjust(error, reason)
+
+    async def send(self, messages: Messages, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamEvent, None]:
+        if self._cites:
+            messages = list(map(_with_citations, messages))
         line = _Line()
         _line.set(line)
         self.config["max_tokens"] = self.max_tokens
         # Strands would poll a signal for as long as the call lasts. Hanging up needs none.
         kwargs["cancel_signal"] = None
         try:
-            async for event in BedrockModel.stream(self, *args, **kwargs):
+            async for event in BedrockModel.stream(self, messages, *args, **kwargs):
                 yield event
         except (GeneratorExit, asyncio.CancelledError):
             line.hang_up()

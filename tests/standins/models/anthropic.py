@@ -6,6 +6,7 @@ import json
 from aiohttp import web
 
 from .bedrock_rules import TOOL_NAME, check_image
+from .binding import always_thinks, sign
 from .request import Turn, require
 from .scripted import ScriptedModel
 
@@ -83,6 +84,11 @@ class Anthropic(ScriptedModel):
         blocks += [block for message in body["messages"] for block in blocks_of(message["content"])]
         require(sum("cache_control" in b for b in blocks) <= 4, "A maximum of 4 blocks with cache_control is allowed.")
         request.check_pairing()
+        if not any(isinstance(message["content"], str) for message in body["messages"]):
+            settings = (body.get("system", []), body.get("tools", []))
+            request.signature = sign(
+                request, *settings, body.get("thinking", {}), http.headers.get("anthropic-beta", "")
+            )
 
     def _error(self, kind, message=None):
         status, name, default = ERRORS[kind]
@@ -99,14 +105,15 @@ class Anthropic(ScriptedModel):
     def _frames(self, request, reply, input, output):
         whole = self._whole(request, reply, input, 1)
         yield event("message_start", message=whole | {"content": [], "stop_reason": None}), False
-        if reply.reasoning:
+        thinks = bool(reply.reasoning) or (always_thinks(request.model) and bool(reply.text or reply.calls))
+        if thinks:
             block = {"type": "thinking", "thinking": "", "signature": ""}
             yield event("content_block_start", index=0, content_block=block), False
-            for key, value in (("thinking", reply.reasoning), ("signature", "signed")):
+            for key, value in (("thinking", reply.reasoning), ("signature", request.signature)):
                 yield event("content_block_delta", index=0, delta={"type": f"{key}_delta", key: value}), False
             yield event("content_block_stop", index=0), False
         blocks = [(None, reply.text)] * bool(reply.text) + reply.encoded_calls()
-        for index, (name, content) in enumerate(blocks, start=int(bool(reply.reasoning))):
+        for index, (name, content) in enumerate(blocks, start=int(thinks)):
             block = self._tool_use(name, {}) if name else {"type": "text", "text": ""}
             yield event("content_block_start", index=index, content_block=block), False
             kind, key = ("input_json_delta", "partial_json") if name else ("text_delta", "text")

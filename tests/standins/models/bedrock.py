@@ -7,6 +7,8 @@ import zlib
 from aiohttp import web
 
 from .bedrock_rules import read_converse
+from .binding import always_thinks, sign
+from .request import require
 from .scripted import ScriptedModel
 
 ERRORS = {
@@ -20,6 +22,13 @@ ERRORS = {
     "validation": (400, "ValidationException", "The model returned the following errors: invalid request."),
     "overflow": (400, "ValidationException", "Input is too long for requested model."),
     "stream": (424, "ModelStreamErrorException", "The model stream ended unexpectedly."),
+}
+
+
+CITATION = {
+    "title": "a PDF",
+    "sourceContent": [{"text": "A passage."}],
+    "location": {"documentPage": {"documentIndex": 0, "start": 1, "end": 2}},
 }
 
 
@@ -62,6 +71,14 @@ class Bedrock(ScriptedModel):
         request.model = http.match_info["model"]
         request.max_tokens = request.body.get("inferenceConfig", {}).get("maxTokens")
         read_converse(request)
+        body = request.body
+        extra = body.get("additionalModelRequestFields", {})
+        tools = body.get("toolConfig", {})
+        settings = (body.get("system", []), tools.get("tools", []))
+        request.signature = sign(request, *settings, extra.get("thinking", {}), extra.get("anthropic_beta", []))
+        if always_thinks(request.model):
+            require(not {"temperature", "topP"} & set(body.get("inferenceConfig", {})), "sampling is not supported")
+            require("auto" in tools.get("toolChoice", {"auto": {}}), "tool_choice: forcing a tool is not supported")
 
     def _streams(self, http, request):
         return http.path.endswith("-stream")
@@ -76,12 +93,14 @@ class Bedrock(ScriptedModel):
 
     def _frames(self, request, reply, *usage):
         yield frame("messageStart", {"role": "assistant"}), False
-        if reply.reasoning:
-            for delta in ({"text": reply.reasoning}, {"signature": "signed"}):
+        thinks = bool(reply.reasoning) or (always_thinks(request.model) and bool(reply.text or reply.calls))
+        if thinks:
+            for delta in ({"text": reply.reasoning}, {"signature": request.signature}):
                 yield frame("contentBlockDelta", {"contentBlockIndex": 0, "delta": {"reasoningContent": delta}}), False
             yield frame("contentBlockStop", {"contentBlockIndex": 0}), False
-        blocks = [(None, reply.text)] * bool(reply.text) + reply.encoded_calls()
-        for index, (name, content) in enumerate(blocks, start=int(bool(reply.reasoning))):
+        texts = reply.pieces(reply.text) if reply.cites else [reply.text] * bool(reply.text)
+        blocks = [(None, text) for text in texts] + reply.encoded_calls()
+        for index, (name, content) in enumerate(blocks, start=int(thinks)):
             at = {"contentBlockIndex": index}
             if name:
                 start = {"toolUse": {"toolUseId": f"tooluse_{next(self._ids)}", "name": name}}
@@ -89,6 +108,8 @@ class Bedrock(ScriptedModel):
             for piece in reply.pieces(content):
                 delta = {"toolUse": {"input": piece}} if name else {"text": piece}
                 yield frame("contentBlockDelta", at | {"delta": delta}), True
+            if reply.cites and not name and index % 2:
+                yield frame("contentBlockDelta", at | {"delta": {"citation": CITATION}}), False
             yield frame("contentBlockStop", at), False
         yield frame("messageStop", {"stopReason": reply.ending("end_turn", "tool_use", "max_tokens")}), False
         yield frame("metadata", metadata(*usage)), False

@@ -43,6 +43,11 @@ def read_converse(request):
     require(len(documents) <= 5, "You can't include more than 5 documents in a request.")
     require(len(set(documents)) == len(documents), "Messages can't contain duplicate document names.")
     blocks = system + tools + [block for message in messages for block in message["content"]]
+    cited = {block["document"].get("citations", {}).get("enabled", False) for block in blocks if "document" in block}
+    require(len(cited) <= 1, "Citations must be enabled on all documents or on none.")
+    require(True not in cited or "anthropic" in request.model, "This model doesn't support citations.")
+    require(True not in cited or "outputConfig" not in body, "Citations cannot be used with structured output.")
+    require(True in cited or not any("citationsContent" in block for block in blocks), "Invalid document index.")
     require(sum("cachePoint" in block for block in blocks) <= 4, "A maximum of 4 cache points may be provided.")
 
 

@@ -24,6 +24,7 @@ class Reply:
     tokens: tuple = (None, None)
     stop_reason: str | None = None
     reasoning: str = ""
+    cites: bool = False
     retry_after: str | None = None
 
     def __add__(self, other):
@@ -61,6 +62,10 @@ class Reply:
     def after_reasoning(self, text):
         """Begin with reasoning, in the provider's own field for it."""
         return replace(self, reasoning=text)
+
+    def citing(self):
+        """Give each piece of the text as a block of its own, and let every other one cite the first PDF."""
+        return replace(self, cites=True)
 
     def usage(self, input=None, output=None):
         """Report these token counts instead of a quarter of the size."""

@@ -32,6 +32,8 @@ class Request:
     max_tokens: int | None = None
     tool_names: list = field(default_factory=list)
     turns: list = field(default_factory=list)
+    # For the thinking in its reply.
+    signature: str = ""
 
     @property
     def text(self):
