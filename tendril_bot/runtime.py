@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from tendril_bot.agent.ask import ask_built_in
+from tendril_bot.agent.small_model import SmallModel
 from tendril_bot.domain import Approval
 from tendril_bot.mcp.executor import McpExecutor
-from tendril_bot.memory.recall import memory_built_ins
+from tendril_bot.memory.built_ins import memory_built_ins
 from tendril_bot.registry.provided import standard_tools
 from tendril_bot.running.sql_query import sql_query_built_in
 from tendril_bot.running.tls_certificate import tls_certificate_built_in
+from tendril_bot.running.web_search import web_search_built_in
 from tendril_bot.schedules.built_in import schedule_built_in
 from tendril_bot.services import Services, open_services
 from tendril_bot.settings import Settings
@@ -33,9 +36,9 @@ SPARE_THREADS = 16
 
 
 @asynccontextmanager
-async def open_capabilities(settings: Settings) -> AsyncIterator[Services]:
+async def open_capabilities(settings: Settings, mind: "Mind | None" = None) -> AsyncIterator[Services]:
     """Opens the services, with every capability that needs no Slack."""
-    async with open_services(settings) as services:
+    async with open_services(settings) as services, AsyncExitStack() as closing:
         for offer in standard_tools(settings):
             services.registry.provided.add(offer)
         built_ins = services.runner.built_ins
@@ -43,6 +46,8 @@ async def open_capabilities(settings: Settings) -> AsyncIterator[Services]:
         for built_in in memory_built_ins(services.memory, services.recall):
             built_ins.add(built_in)
         built_ins.add(sql_query_built_in(services.vault))
+        built_ins.add(web_search_built_in(settings))
+        built_ins.add(ask_built_in(SmallModel(services, mind, closing)))
         built_ins.add(tls_certificate_built_in(settings))
         services.runner.executors["mcp"] = McpExecutor(services.store, services.vault, services.mcp.checks)
         yield services
@@ -55,9 +60,10 @@ async def open_runtime(settings: Settings) -> AsyncIterator[tuple[Services, "Min
     from tendril_bot.agent.telemetry import start_telemetry
 
     # Each Bedrock stream holds a thread, and asyncio's own pool has only a few.
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(settings.max_turns + SPARE_THREADS))
+    threads = settings.max_turns + settings.small_model_calls + SPARE_THREADS
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads))
     start_telemetry()
-    async with open_mind(settings) as mind, open_capabilities(settings) as services:
+    async with open_mind(settings) as mind, open_capabilities(settings, mind) as services:
         services.sandbox.log_wall()
         services.registry.load_search_model()
         yield services, mind

@@ -36,7 +36,7 @@ class Services:
         self.budgets = Budgets(db.usage, settings)
         self.mcp = Servers(db, registry, self.vault)
         self.memory = Memory(db, settings)
-        self.recall = Recall(db.facts, settings, registry)
+        self.recall = Recall(db.facts, settings, registry.embedder)
         self.runner = Runner(db, settings, registry, sandbox, self.vault, self.approvals)
         self.schedules = Schedules(db, settings, registry, self.vault, self.runner)
         self.transfers = Transfers(db, self.schedules, self.vault)

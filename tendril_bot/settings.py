@@ -67,6 +67,12 @@ class Settings(BaseSettings):
     model_attempts: Count = 6
     model_retry_seconds: Amount = 2
     context_tokens: Count = 100_000
+    small_model_calls: Count = 16
+
+    # Web search
+    web_search: Literal["aws", "brave", "tavily", "searxng", "none"] | None = None
+    web_search_key: SecretStr | None = None
+    web_search_url: str | None = None
 
     # Turns
     turn_model_calls: Count = 20
@@ -144,12 +150,12 @@ class Settings(BaseSettings):
     bind: str = "0.0.0.0"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
-    @field_validator("provider", "log_level", mode="before")
+    @field_validator("provider", "log_level", "web_search", mode="before")
     @classmethod
-    def _ignore_case(cls, value: str) -> str:
-        return value.strip().lower()
+    def _ignore_case(cls, value: str | None) -> str | None:
+        return value and value.strip().lower()
 
-    @field_validator("slack_api_url", "model_url", "public_url")
+    @field_validator("slack_api_url", "model_url", "public_url", "web_search_url")
     @classmethod
     def _require_url(cls, value: str | None) -> str | None:
         if value is not None and not re.match(r"https?://[^/\s]+", value):

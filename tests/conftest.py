@@ -9,6 +9,7 @@ from hypothesis import settings as hypothesis_settings
 from tendril_bot.settings import Settings
 from tendril_bot.store.store import open_store
 from tests import forks
+from tests.closed_port import CLOSED_URL
 
 ON_BOTH_DATABASES = (
     "tests.schedules.test_outcomes",
@@ -41,6 +42,7 @@ def isolated_environment(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
     monkeypatch.setenv("AWS_DEFAULT_REGION", "us-west-2")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_AGENTCORE", CLOSED_URL)
 
 
 def pytest_addoption(parser):

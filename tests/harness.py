@@ -13,6 +13,7 @@ from aiohttp import web
 from tendril_bot.settings import Settings, variable_name
 from tendril_bot.slack.api.manifest import bot_scopes
 from tests import forks
+from tests.closed_port import CLOSED_URL
 from tests.standins import Bedrock, Slack, call
 
 DUMMY_AWS = {
@@ -97,6 +98,7 @@ class World:
             "slack_app_token": slack.env["SLACK_APP_TOKEN"],
             "slack_api_url": slack.api_url,
             "model_url": model.url,
+            "web_search_url": CLOSED_URL,
             "data_dir": self.folder / "data",
             "private_hosts": site.host,
             "embedding_model": "none",

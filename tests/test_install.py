@@ -68,5 +68,7 @@ async def test_an_installed_copy_builds_and_runs_a_tool(source, tendril, slack, 
         bot.terminate()
         assert await bot.wait() == 0
 
-    assert model.requests[0].system.startswith((ROOT / "tendril_bot/agent/prompt.md").read_text("utf-8"))
+    assert model.requests[0].system.startswith(
+        (ROOT / "tendril_bot/agent/prompt.md").read_text("utf-8").partition("$")[0]
+    )
     assert slack.violations == []

@@ -4,11 +4,14 @@ import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from importlib.resources import files
+from string import Template
 from typing import TYPE_CHECKING
 
 from tendril_bot.domain import Request
+from tendril_bot.memory.recall import Recalled, line_of
 from tendril_bot.schedules.timing import local_time
 from tendril_bot.secrets.authorizers import describe
+from tendril_bot.settings import Settings
 from tendril_bot.store.secrets import Secret
 
 if TYPE_CHECKING:
@@ -19,11 +22,12 @@ SECRETS_CHARS = 4000
 HasShown = Callable[[str], bool]
 
 _TAGS = re.compile(
-    r"<(?=/?(?:message|registry|secrets|earlier|files|requester|host|output|place|memories)\b)", re.IGNORECASE
+    r"<(?=/?(?:message|registry|secrets|earlier|files|requester|host|output|place|permalink|memories|instructions)\b)",
+    re.IGNORECASE,
 )
 
 
-def briefing(request: Request, notes: Sequence[str], *, memories: Sequence[str], has_shown: HasShown) -> "ContentBlock":
+def briefing(request: Request, notes: Sequence[str], *, recalled: Recalled, has_shown: HasShown) -> "ContentBlock":
     """Returns the request, with who asks, where, and what happened since the model last heard of this thread."""
     person = request.caller.person
     now = f"{local_time(time.time(), person.timezone):%A %Y-%m-%d %H:%M}"
@@ -32,12 +36,17 @@ def briefing(request: Request, notes: Sequence[str], *, memories: Sequence[str],
     # That outsiders read along is worth saying every time.
     if has_shown(place) and not request.caller.has_outsiders:
         place = ""
-    new_memories = [memory for memory in memories if not has_shown(_defused(memory))]
+    permalink = _tagged("permalink", request.permalink)
+    memories = [line for line in map(line_of, recalled.facts) if not has_shown(_defused(line))]
+    if recalled.untranslated:
+        memories.append(f"{recalled.untranslated} more facts are in other languages. Query memory.list in theirs.")
     files = [f"{attachment.path} ({attachment.size:,} bytes)" for attachment in request.attachments]
     sections = [
         _tagged("requester", f"{who}, in time zone {person.timezone}, where it is now {now}"),
         place,
-        _tagged("memories", "\n".join(new_memories)),
+        "" if has_shown(permalink) else permalink,
+        _tagged("memories", "\n".join(memories)),
+        _tagged("instructions", "\n".join(map(line_of, recalled.instructions))),
         _tagged("earlier", request.context),
         *map(_note, notes),
         _tagged("files", "\n".join(files)),
@@ -88,5 +97,7 @@ def _defused(text: str) -> str:
     return _TAGS.sub("&lt;", text)
 
 
-def system_prompt() -> str:
-    return (files(__package__) / "prompt.md").read_text("utf-8")
+def system_prompt(settings: Settings) -> str:
+    prompt = Template((files(__package__) / "prompt.md").read_text("utf-8"))
+    limits = ("tool_timeout", "tool_memory_mb", "turn_timeout", "turn_model_calls")
+    return prompt.substitute({name: f"{getattr(settings, name):g}" for name in limits})

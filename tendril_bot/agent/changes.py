@@ -92,7 +92,7 @@ async def _fault(scope: Scope, earlier: Tool, tool: Tool, args: Json) -> str:
 
 
 async def _try(scope: Scope, tool: Tool, args: Json) -> Run:
-    context = RunContext(scope.caller, AskPeople(scope.cause), is_check=True)
+    context = RunContext(scope.caller, AskPeople(scope.cause), is_check=True, footnote=scope.progress.footnote)
     try:
         return await scope.services.runner.execute(tool, args, context)
     except Refusal as refusal:

@@ -3,11 +3,11 @@
 import asyncio
 import time
 
-from strands.event_loop.streaming import stream_messages
 from strands.models import Model
 from strands.types.content import ContentBlock, Message, Messages
 
 from tendril_bot.agent import failures, specs
+from tendril_bot.agent.mind import one_reply
 from tendril_bot.agent.providers import open_model
 from tendril_bot.agent.providers.errors import BrokenReply, words_of
 from tendril_bot.domain import Refusal
@@ -60,9 +60,7 @@ async def _round_trip(model: Model) -> bool:
 
 
 async def _reply(model: Model, messages: Messages) -> Message:
-    events = stream_messages(model, None, messages, [specs.SEARCH, specs.REGISTER, specs.EXECUTE])
-    *_, last = [event async for event in events]
-    reply: Message = last["stop"][1]
+    _, reply = await one_reply(model, None, messages, list(specs.ALL), paid=[])
     if not reply["content"]:
         raise Refusal("The server's reply held nothing from a model. Check TENDRIL_MODEL_URL and TENDRIL_PROVIDER.")
     return reply

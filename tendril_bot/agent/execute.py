@@ -175,6 +175,7 @@ class Executing:
             AskPeople(cause),
             on_child=self._show_child,
             notify=self._progress.notify,
+            footnote=self._progress.footnote,
             progress=self._progress.update,
             off_the_clock=self._progress.off_the_clock,
         )

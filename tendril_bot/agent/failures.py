@@ -23,6 +23,7 @@ from tendril_bot.agent.providers.errors import BrokenReply, is_wrong_path, reaso
 from tendril_bot.agent.scope import Progress
 from tendril_bot.domain import Refusal
 from tendril_bot.domain.errors import Outage
+from tendril_bot.domain.faults import pause_after
 from tendril_bot.domain.text import duration, one_line
 from tendril_bot.settings import Settings
 
@@ -35,6 +36,7 @@ _NEEDS_FORM = "use case details"
 # These come with the status of a passing fault, or of a bad request, and are neither.
 _NO_CREDIT = re.compile(r"insufficient[_ ](quota|balance|credits)|credit balance|usage limit|tokens per day", re.I)
 _CANNOT_SEE = re.compile(r"image input|support (image|vision|multimodal)|not a multimodal model", re.I)
+_THINKING = re.compile(r"thinking|signature", re.I)
 _NO_TOOLS = re.compile(r"(not|n't) support (tool|function)|requires --(jinja|enable-auto-tool-choice)", re.I)
 # Named, because the classes live in HTTP libraries that only some providers load.
 _NETWORK_ERRORS = {
@@ -74,6 +76,20 @@ def is_transient(error: BaseException) -> bool:
         return True
     kinds = {kind.__name__ for kind in type(error).__mro__}
     return type(error).__name__ in _OPENAI_STREAM_ERRORS or bool(kinds & _NETWORK_ERRORS)
+
+
+def is_worth_retrying(error: BaseException) -> bool:
+    return is_transient(error) and retry_after(error) <= MAX_RETRY_AFTER_SECONDS
+
+
+def pause_before(attempt: int, error: BaseException, settings: Settings) -> float:
+    """Gives the seconds to wait after this many failed tries, or as many as the provider asks for."""
+    return max(pause_after(attempt - 1, settings.model_retry_seconds, MAX_WAIT_SECONDS), retry_after(error))
+
+
+def is_about_the_text(error: BaseException) -> bool:
+    """Says whether other messages may still get a reply."""
+    return is_rejection(error) or isinstance(error, BrokenReply | ContextWindowOverflowException)
 
 
 def is_rejection(error: BaseException) -> bool:
@@ -159,7 +175,7 @@ class VisibleRetries(ModelRetryStrategy):
         self.is_paused = False
 
     def is_retryable(self, exception: Exception) -> bool:
-        return not self.is_paused and is_transient(exception) and retry_after(exception) <= MAX_RETRY_AFTER_SECONDS
+        return not self.is_paused and is_worth_retrying(exception)
 
     async def compute_retry_decision(self, event: AfterModelCallEvent) -> RetryDecision:
         decision = await super().compute_retry_decision(event)
@@ -203,7 +219,7 @@ class Fallbacks:
         is_overflow = isinstance(error, ContextWindowOverflowException)
         if not (is_overflow or is_rejection(error) or is_crash(error)):
             return None
-        if is_rejection(error) and thinking.has_thinking(self._agent.messages):
+        if _THINKING.search(words_of(error)) and thinking.has_thinking(self._agent.messages):
             # A signature is also void for another account, which nothing here can foresee.
             thinking.drop_thinking(self._agent.messages)
             return "without thinking"

@@ -1,6 +1,8 @@
 """What every turn of a process shares: the model, its price, the system prompt and the tools' specs."""
 
+import asyncio
 import hashlib
+import itertools
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
@@ -8,14 +10,18 @@ from functools import cached_property
 from typing import Any, Self
 
 from strands import Agent
-from strands.agent import InvocationContext
+from strands.agent.invocation_context import ModelUsage
+from strands.event_loop.streaming import stream_messages
 from strands.models import Model
-from strands.types.content import ContentBlock
+from strands.types.content import ContentBlock, Message, Messages
+from strands.types.event_loop import Usage as Tokens
+from strands.types.tools import ToolSpec
 from strands.vended_plugins.cost_estimator import GenAIPricesEstimator, ModelPrice
 
-from tendril_bot.agent import specs
+from tendril_bot.agent import failures, specs
 from tendril_bot.agent.briefing import system_prompt
 from tendril_bot.agent.providers import open_model
+from tendril_bot.agent.providers.reply_check import FILTERED
 from tendril_bot.domain import Usage
 from tendril_bot.settings import Settings
 
@@ -26,17 +32,15 @@ class _Unchanging(dict[str, Any]):
 
 
 class Mind:
-    def __init__(self, model: Model, small_model: Model) -> None:
+    def __init__(self, model: Model, small_model: Model, settings: Settings) -> None:
+        self.system_prompt = system_prompt(settings)
+        self._settings = settings
         self.model = model
         # For summaries and `model.ask`. It may be the same object.
         self.small_model = small_model
         self._prices = GenAIPricesEstimator()
         self._priced: set[ModelPrice] = set()
         self._tool_specs: dict[str, _Unchanging] = {}
-
-    @cached_property
-    def system_prompt(self) -> str:
-        return system_prompt()
 
     @cached_property
     def setting(self) -> str:
@@ -60,14 +64,55 @@ class Mind:
             return "image/*" in accepted or f"image/{block['image']['format']}" in accepted
         return "application/*" in accepted or "application/pdf" in accepted
 
-    def usage_of(self, context: InvocationContext) -> Usage:
-        """Returns an invocation's tokens so far, with their list price if every model has one."""
-        estimate = self._prices.estimate(context)
+    async def complete(self, instructions: str, text: str) -> tuple[str, str, Usage]:
+        """Returns the small model's reply, why it cannot be used if so, and its cost. Outages raise a `Refusal`."""
+        settings = self._settings.with_small_model()
+        paid: list[Tokens] = []
+        messages: Messages = [{"role": "user", "content": [{"text": text}]}]
+        reply = fault = ""
+        for attempt in itertools.count(1):
+            try:
+                reply, fault = _text_of(*await one_reply(self.small_model, instructions, messages, [], paid))
+                break
+            except Exception as error:
+                if failures.is_worth_retrying(error) and attempt < settings.model_attempts:
+                    await asyncio.sleep(failures.pause_before(attempt, error, settings))
+                    continue
+                if not failures.is_about_the_text(error):
+                    raise failures.as_refusal(error, settings) from error
+                fault = str(failures.as_refusal(error, settings))
+                break
+        model_id = self.small_model.get_config()["model_id"]
+        calls = [ModelUsage(provider_name=settings.provider, model_id=model_id, usage=tokens) for tokens in paid]
+        return reply, fault, Usage(model_calls=len(calls)) + self.usage_of(calls)
+
+    def usage_of(self, calls: list[ModelUsage]) -> Usage:
+        """Returns the tokens of these calls, with their list price if every model has one."""
+        estimate = self._prices.estimate(calls)
         if new := {model.price for model in estimate.models if model.price} - self._priced:
             # Otherwise each estimate searches the whole price list again.
             self._priced |= new
             self._prices = GenAIPricesEstimator(prices=list(self._priced))
-        return Usage(tokens=context.usage["totalTokens"], dollars=estimate.total_usd)
+        return Usage(tokens=sum(call.usage["totalTokens"] for call in calls), dollars=estimate.total_usd)
+
+
+async def one_reply(
+    model: Model, system: str | None, messages: Messages, tools: list[ToolSpec], paid: list[Tokens]
+) -> tuple[str, Message]:
+    """Makes one call with no agent, and returns why the reply ended and the reply. A broken one is `paid` for too."""
+    async for event in stream_messages(model, system, messages, tools):
+        if metadata := event.get("event", {}).get("metadata"):
+            paid.append(metadata["usage"])
+    return event["stop"][0], event["stop"][1]
+
+
+def _text_of(ending: str, reply: Message) -> tuple[str, str]:
+    text = "".join(block.get("text", "") for block in reply["content"]).strip()
+    if ending in FILTERED:
+        return "", failures.SAFETY_STOP
+    if ending == "max_tokens":
+        return "", "The reply was cut off at the output limit. Ask for less."
+    return text, "" if text else "The model sent an empty reply."
 
 
 @asynccontextmanager
@@ -75,4 +120,4 @@ async def open_mind(settings: Settings) -> AsyncIterator[Mind]:
     async with open_model(settings) as model:
         small = settings.with_small_model()
         async with nullcontext(model) if small.model == settings.model else open_model(small) as small_model:
-            yield Mind(model, small_model)
+            yield Mind(model, small_model, settings)

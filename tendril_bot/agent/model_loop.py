@@ -339,7 +339,7 @@ class ModelLoop:
 
     async def _meter(self, context: InvocationContext) -> None:
         """Charges for one more call. The invocation's totals also count the calls that summarise."""
-        total = self._mind.usage_of(context)
+        total = self._mind.usage_of(context.usage_by_model)
         dollars = total.dollars and total.dollars - (self._charged.dollars or 0)
         added = Usage(1, total.tokens - self._charged.tokens, dollars)
         self._charged = total

@@ -28,6 +28,8 @@ from tendril_bot.domain import (
     Usage,
     faults,
 )
+from tendril_bot.domain.errors import Outage
+from tendril_bot.domain.events import Cited, Footnote, Forgotten
 from tendril_bot.domain.text import one_line
 from tendril_bot.registry import UnknownTool
 from tendril_bot.sandbox import Folder
@@ -60,6 +62,11 @@ class Progress:
         self.approvals: list[Approval] = []
         self.missing_secrets: dict[str, tuple[str, ...]] = {}
         self.notices: list[str] = []
+        self.sources: list[str] = []
+        self.instructed_by: tuple[str, ...] = ()
+        # A run met one, so its failure is not its own.
+        self.met_outage = False
+        self._forgotten: list[int] = []
         # Set by a run whose output is the answer, so that the model is not called again.
         self.final_answer: str | None = None
         self.usage = Usage()
@@ -104,6 +111,17 @@ class Progress:
         """Tells the person something beside the answer, once, whatever the model says."""
         if notice not in self.notices:
             self.notices.append(notice)
+
+    def footnote(self, footnote: Footnote) -> None:
+        match footnote:
+            case Usage():
+                self.usage += footnote
+            case Cited(url):
+                self.sources.append(url)
+            case Forgotten(fact_id):
+                self._forgotten.append(fact_id)
+            case Outage():
+                self.met_outage = True
 
     @contextmanager
     def step(self, kind: StepKind, title: str, detail: str = "", subject: str = "") -> Iterator[Ending]:
@@ -151,6 +169,8 @@ class Progress:
             can_retry=outcome == "failed" or bool(self.missing_secrets),
             reached_model=self.reached_model,
             notices=tuple(self.notices),
+            forgotten=tuple(self._forgotten),
+            instructed_by=self.instructed_by,
         )
 
     def _begin(self, kind: StepKind, title: str, detail: str, subject: str, parent: str | None = None) -> Act:

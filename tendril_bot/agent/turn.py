@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
+from urllib.parse import urlsplit
 
 from strands.types.content import ContentBlock
 
@@ -20,6 +21,7 @@ from tendril_bot.running.budgets import OutOfBudget
 from tendril_bot.services import Services
 
 NOTE_CHARS = 2000
+SOURCES_SHOWN = 5
 APPROVED = "The run of {} was approved. Do not repeat it; carry on. Its result follows."
 APPROVED_AND_FINAL = "The run of {} was approved, and its result was posted as your answer. It follows."
 SCHEDULED = (
@@ -61,10 +63,23 @@ class Turn:
             return self._out_of_budget(f"I stopped at the limit of {limit:g} seconds for one turn.")
         error = work.exception()
         if error is None:
-            return progress.done("waiting" if progress.is_waiting else "answered", work.result())
+            return self._with_sources(progress.done("waiting" if progress.is_waiting else "answered", work.result()))
         if isinstance(error, OutOfBudget):
             return self._out_of_budget(str(error))
-        return replace(progress.done("failed", faults.explain(error)), is_outage=self._services.store.is_outage(error))
+        is_outage = progress.met_outage or self._services.store.is_outage(error)
+        return replace(progress.done("failed", faults.explain(error)), is_outage=is_outage)
+
+    def _with_sources(self, done: Done) -> Done:
+        """Links the best pages that a search gave, under an answer that links none of them."""
+        sources = self._progress.sources
+        is_shown = done.outcome == "answered" and done.text.strip() and not done.is_silent
+        if not is_shown or not sources or any(url in done.text for url in sources):
+            return done
+        links = [f"[{urlsplit(url).hostname}](<{url}>)" for url in list(dict.fromkeys(sources))[:SOURCES_SHOWN]]
+        line = f"\n\nFrom a web search: {', '.join(links)}"
+        if done.reached_model:
+            self._progress.say(line)
+        return replace(done, text=done.text + line)
 
     def _out_of_budget(self, reason: str) -> Done:
         return self._progress.done("out_of_budget", reason + self._progress.what_was_tried())
@@ -124,10 +139,10 @@ class Turn:
         paths = [attachment.path for attachment in request.attachments]
         query = request.topic or request.text.strip() or " ".join(paths)
         matches = "Not searched."
-        memories: list[str] = []
         if query:
             matches = await self._toolbox.searching.matches(query, has_shown, readers(request.text, paths))
-            memories = await services.recall.for_request(caller, query)
+        recalled = await services.recall.for_request(caller, query)
+        self._progress.instructed_by = tuple(dict.fromkeys(fact.author_name for fact in recalled.instructions))
         notes, secrets = await asyncio.gather(
             services.sessions.take_notes(caller.session), services.vault.usable(caller, with_own=True)
         )
@@ -135,7 +150,7 @@ class Turn:
             notes.append(SCHEDULED.format(id=self._message.schedule_id, user=caller.person.id))
         opening = [
             briefing.inventory(matches, secrets.values(), has_shown),
-            briefing.briefing(request, notes, memories=memories, has_shown=has_shown),
+            briefing.briefing(request, notes, recalled=recalled, has_shown=has_shown),
         ]
         if request.attachments:
             opening += await asyncio.to_thread(

@@ -12,8 +12,9 @@ from typing import Literal
 
 from tendril_bot.agent.check import check_model
 from tendril_bot.domain import Refusal, faults
-from tendril_bot.domain.text import one_line
+from tendril_bot.domain.text import count, one_line
 from tendril_bot.registry import Registry
+from tendril_bot.running.web_search import OFF, WebSearch
 from tendril_bot.sandbox import Job, Sandbox
 from tendril_bot.secrets.cipher import Cipher
 from tendril_bot.settings import MB, Settings, variable_name
@@ -53,6 +54,7 @@ async def examine(settings: Settings, show: Callable[[Finding], None]) -> list[F
         "App token": check_app_token if settings.slack_app_token else None,
         "Model": check_model,
         "Small model": _small_model if settings.small_model else None,
+        "Web search": _web_search,
         "Data folder": _data_folder,
         "PostgreSQL": _postgres if settings.database_url else None,
         "Installations": _installations if settings.slack_client_id else None,
@@ -107,6 +109,17 @@ async def _installations(settings: Settings) -> str:
 
 async def _small_model(settings: Settings) -> str:
     return await check_model(settings.with_small_model())
+
+
+async def _web_search(settings: Settings) -> str:
+    search = WebSearch(settings)
+    if settings.web_search == "none":
+        return OFF
+    try:
+        pages = await search.pages("weather")
+    except Refusal as refusal:
+        raise Shortfall(str(refusal)) from None
+    return f"{search.name} gave {count(len(pages), 'result')}."
 
 
 async def _data_folder(settings: Settings) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tendril_bot.domain.errors import Outage
 from tendril_bot.domain.runs import Approval, Run
 
 
@@ -16,6 +17,24 @@ class Usage:
     def __add__(self, other: "Usage") -> "Usage":
         priced = [dollars for dollars in (self.dollars, other.dollars) if dollars is not None]
         return Usage(self.model_calls + other.model_calls, self.tokens + other.tokens, sum(priced) if priced else None)
+
+
+@dataclass(frozen=True)
+class Cited:
+    """A page that a search gave. The answer must link to some of these."""
+
+    url: str
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    """A fact that was deleted or corrected. The answer offers Undo."""
+
+    fact_id: int
+
+
+# What a run adds to its turn's answer, whatever the model or the calling code makes of its output.
+Footnote = Usage | Cited | Forgotten | Outage
 
 
 @dataclass(frozen=True)
@@ -79,6 +98,9 @@ class Done:
     reached_model: bool = False
     # What the person must be told beside the answer, such as a picture that the model was not shown.
     notices: tuple[str, ...] = ()
+    forgotten: tuple[int, ...] = ()
+    # The names of those whose instructions for this place the model was given.
+    instructed_by: tuple[str, ...] = ()
 
     @property
     def files(self) -> list[str]:

@@ -193,3 +193,5 @@ class Request:
     seen_if_rejected: Seen | None = None
     # Where the conversation is and who can read it, already worded for the model.
     surroundings: str = ""
+    # The link to its thread.
+    permalink: str = ""

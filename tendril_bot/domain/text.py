@@ -69,6 +69,8 @@ def receipt(done: Done, with_detail: bool = True) -> str:
         parts.append(clip(f"Used {listed(names)}", 300))
     if hosts := list(dict.fromkeys(host for run in runs for host in run.hosts)):
         parts.append(clip(f"Reached {listed(hosts)}", 400))
+    if done.instructed_by:
+        parts.append(clip(f"Instructions here by {listed(done.instructed_by)}", 200))
     parts += [took, clip(", ".join(dict.fromkeys(run.tool.label for run in runs)), 300)]
     parts.append(count(done.usage.tokens, "token") if done.usage.model_calls else "no model")
     if dollars := done.usage.dollars:

@@ -125,7 +125,7 @@ def instructions() -> str:
     return (files(__package__) / "mcp_instructions.md").read_text("utf-8")
 
 
-def offered_tools() -> list[types.Tool]:
+def offered_tools(settings: Settings) -> list[types.Tool]:
     tools = []
     for spec in specs.ALL:
         schema = spec["inputSchema"]["json"]
@@ -134,7 +134,7 @@ def offered_tools() -> list[types.Tool]:
         description = spec["description"]
         if spec is specs.REGISTER:
             # Many clients never show their model a server's instructions.
-            description += f"\n\n{_how_to_write_tools()}"
+            description += f"\n\n{_how_to_write_tools(settings)}"
         tool = types.Tool(
             name=spec["name"],
             description=description,
@@ -145,9 +145,9 @@ def offered_tools() -> list[types.Tool]:
     return tools
 
 
-def _how_to_write_tools() -> str:
+def _how_to_write_tools(settings: Settings) -> str:
     """Gives that section of Tendril's own prompt."""
-    _, _, rest = system_prompt().partition("\n# Tools\n")
+    _, _, rest = system_prompt(settings).partition("\n# Tools\n")
     return rest.partition("\n# ")[0].strip()
 
 
@@ -219,7 +219,7 @@ class Handlers:
         self._turn = asyncio.Lock()
 
     async def list_tools(self, _context: Context, _params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=offered_tools())
+        return types.ListToolsResult(tools=offered_tools(self._services.settings))
 
     async def call_tool(self, context: Context, params: types.CallToolRequestParams) -> Reply:
         files = self._services.files

@@ -32,36 +32,36 @@ class _TooSlow(Exception):
     pass
 
 
-def check_schema(schema: Json) -> None:
+def check_schema(schema: Json, name: str = "parameters") -> None:
     if len(json.dumps(schema, ensure_ascii=False)) > MAX_SCHEMA_CHARS:
-        raise Refusal(f"`parameters` is too long. Shorten it to {MAX_SCHEMA_CHARS:,} characters.")
+        raise Refusal(f"`{name}` is too long. Shorten it to {MAX_SCHEMA_CHARS:,} characters.")
     try:
         errors = _errors(_schema_validator(), schema, limit=1)
     except (RecursionError, _TooSlow):
-        raise Refusal("`parameters` is nested too deeply. Flatten it.") from None
+        raise Refusal(f"`{name}` is nested too deeply. Flatten it.") from None
     if errors:
-        raise Refusal(f"`parameters` is not valid JSON Schema: {_describe(errors[0], 'parameters')}.")
-    if "object" not in schema.get("type", "object") or _is_bare_properties(schema):
-        raise Refusal('`parameters` must describe an object: {"type": "object", "properties": {"NAME": {…}}}.')
+        raise Refusal(f"`{name}` is not valid JSON Schema: {_describe(errors[0], name)}.")
+    if _is_bare_properties(schema) or (name == "parameters" and "object" not in schema.get("type", "object")):
+        raise Refusal(f'`{name}` must describe an object: {{"type": "object", "properties": {{"NAME": {{…}}}}}}.')
     for part in _parts(schema):
         if unsupported := next((keyword for keyword in UNSUPPORTED if keyword in part), None):
-            raise Refusal(f"`parameters` cannot use {unsupported}. Use `properties` and `additionalProperties`.")
+            raise Refusal(f"`{name}` cannot use {unsupported}. Use `properties` and `additionalProperties`.")
         if "$ref" in part and not _points_inside(part["$ref"], schema):
             reference = clip(part["$ref"])
-            raise Refusal(f"The $ref {reference} is not a schema inside `parameters`. Write that schema in place.")
+            raise Refusal(f"The $ref {reference} is not a schema inside `{name}`. Write that schema in place.")
 
 
-def faults(schema: Json, args: Json) -> list[str]:
+def faults(schema: Json, args: object, name: str = "args") -> list[str]:
     try:
         errors = _errors(_validator(json.dumps(schema)), args, FAULTS_SHOWN)
     except (RecursionError, Unresolvable, _TooSlow):
         return ["checking them takes too many steps, so pass less, or give the tool simpler `parameters`"]
     except OverflowError:
         return ["a number in them is too large"]
-    return [_describe(error, "args") for error in errors]
+    return [_describe(error, name) for error in errors]
 
 
-def _errors(validator: Any, instance: Json, limit: int) -> list[ValidationError]:
+def _errors(validator: Any, instance: object, limit: int) -> list[ValidationError]:
     _deadline.set(time.thread_time() + MAX_CHECK_SECONDS)
     return list(itertools.islice(validator.iter_errors(instance), limit))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from tendril_bot.domain import Caller, Json, Message, Refusal, Run, Tool
+from tendril_bot.domain.events import Footnote
 from tendril_bot.sandbox import Folder, Result, State
 from tendril_bot.sandbox.job import Tools
 from tendril_bot.store.secrets import Secret
@@ -47,6 +48,7 @@ class RunContext:
     on_child: Callable[[Run], None] | None = None
     # Tells the person something beside the answer, whatever the model or the calling code makes of the output.
     notify: Callable[[str], None] = lambda notice: None
+    footnote: Callable[[Footnote], None] = lambda footnote: None
     # Shows in the run's step how far it has come.
     progress: Callable[[str], None] = lambda text: None
     # Entered for the length of a long job, which does not count against its turn's time.

@@ -32,6 +32,7 @@ async def expire_sessions(services: Services) -> None:
                 if await services.sessions.is_idle(session, since):
                     await services.sessions.delete([session])
     await store.cleanup.delete_leftovers(since)
+    await store.facts.delete_gone(since)
     await store.consents.delete_orphans()
     await store.secrets.links.delete_expired()
     await store.usage.delete_run_counts(older_than_days=REPORT_DAYS)

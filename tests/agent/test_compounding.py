@@ -157,9 +157,12 @@ async def test_a_schedules_long_output_does_not_pile_up(world, slack):
         assert len(await store.all("SELECT 1 FROM runs")) == 2
 
 
-async def test_the_prompt_names_every_built_in(bot, slack, model):
-    await bot.ask(slack.alice, slack.general, "tous les lundis à 9h", call("searchCapabilities"), "Oui.")
+async def test_the_model_is_told_its_limits_and_its_thread_and_finds_built_ins_by_search(world, slack, model):
+    await world.start(tool_timeout=70)
+    answer = await world.ask(slack.alice, slack.general, "tous les lundis à 9h", call("searchCapabilities"), "Oui.")
     names = [line.partition(":")[0] for line in model.requests[-1].last_results[0].splitlines()]
-    built_ins = [name for name in names if "." in name or name == "schedule"]
-    assert {"schedule", "slack.history", "sql.query"} <= set(built_ins)
-    assert all(f"\n- `{name}`: " in model.requests[0].system for name in built_ins)
+    assert {"schedule", "slack.history", "sql.query", "web.search", "model.ask"} <= set(names)
+    first = model.requests[0]
+    assert "sql.query" not in first.system
+    assert "A run has 70 seconds" in first.system and "A turn has 600 seconds" in first.system
+    assert f"/archives/{slack.general}/p{answer.thread_ts.replace('.', '')}\n</permalink>" in first.text

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from tendril_bot.agent import media
-from tendril_bot.agent.mind import Mind
 from tendril_bot.settings import DEFAULT_MODEL
 from tests.agent.test_providers import SEARCH, SESSION, STANDINS, asking, only, red_png, share
 from tests.standins import fail, say
@@ -68,7 +67,7 @@ async def test_no_edit_of_the_history_costs_a_refused_request_or_a_file(settings
     if edit == "a changed file":
         (settings.session_dir(SESSION) / first.path).write_bytes(b"gone")
     if edit == "a new prompt":
-        monkeypatch.setattr(Mind, "system_prompt", "Be brief.")
+        settings = settings.model_copy(update={"tool_timeout": 60})
     async with asking(settings) as ask:
         done = await ask("these too", tuple(share(settings, "red.png", red_png()) for _ in range(number)))
         await ask("and?")

@@ -48,6 +48,7 @@ class Program:
             "TENDRIL_DATA_DIR": str(self.data),
             "TENDRIL_EMBEDDING_MODEL": "none",
             "TENDRIL_MODEL_URL": CLOSED_URL,
+            "TENDRIL_WEB_SEARCH_URL": CLOSED_URL,
             "TENDRIL_MODEL_RETRY_SECONDS": "0.01",
             "SLACK_API_URL": f"{CLOSED_URL}/api/",
         }

@@ -6,6 +6,7 @@ from dotenv import dotenv_values
 
 from tendril_bot.slack.api.manifest import bot_scopes, creation_link
 from tests.standins import Anthropic, fail
+from tests.standins.web_search import WebSearch
 
 
 @pytest.fixture
@@ -106,8 +107,10 @@ async def test_a_first_start_leads_through_setup_to_a_running_bot(tendril, slack
 async def test_doctor_passes_a_sound_installation(tendril, slack, model):
     model.script("ready")
 
-    found = findings(await tendril.ok("doctor", "--json", env=slack.env))
+    async with WebSearch() as search:
+        found = findings(await tendril.ok("doctor", "--json", env=slack.env | {"TENDRIL_WEB_SEARCH_URL": search.url}))
 
+    assert found["Web search"] == ("ok", "aws gave 1 result.")
     assert [check for check, (status, _) in found.items() if status != "ok"] in ([], ["Wall"])
     assert {"Bot token and scopes", "App token", "Model", "Data folder", "Deno", "Wall", "Search model"} < set(found)
     assert len(model.requests[0].tool_names) == 3

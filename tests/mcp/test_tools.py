@@ -141,7 +141,7 @@ async def test_a_server_belongs_to_its_workspace_and_only_admins_manage_it(host,
 async def test_what_an_admin_types_wrongly_is_refused_and_nothing_is_stored(host, remote, monkeypatch):
     await host.set_secret("DB", f"postgresql://reader@{remote.host}/shop", kind="postgres")
     await host.services.vault.set(ADMIN, "OTHER", "dummy-value", ["api.example.com"], shared=True)
-    built_ins = [definition.name for definition in host.services.runner.built_ins.definitions]
+    built_ins = [tool.name for tool in (await host.services.registry.page(ADMIN, with_provided=True))[0]]
     assert {name.partition(".")[0] for name in built_ins if "." in name} <= set(servers.RESERVED_NAMES)
     for options, words in [
         ({"name": "a.b"}, "A server's name"),

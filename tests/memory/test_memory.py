@@ -6,8 +6,8 @@ import re
 import pytest
 
 from tendril_bot.domain import Caller, Person, Refusal, Session
-from tendril_bot.memory.recall import RECALL_CHARS
-from tendril_bot.memory.rules import MAX_FACT_CHARS
+from tendril_bot.memory.recall import RECALL_CHARS, line_of
+from tendril_bot.memory.rules import MAX_FACT_CHARS, MAX_INSTRUCTION_CHARS, managed_range
 from tendril_bot.services import open_services
 from tests.harness import execute, repeat_result
 from tests.registry.cast import build
@@ -113,7 +113,8 @@ async def test_home_and_the_command_list_facts_with_delete_for_those_who_may(bot
     assert "Memory (1)" in home.shown and "said by @Alice" in home.shown and "Delete" not in home.buttons
     assert "Memory (3)" in (await slack.open_home(slack.alice)).shown
     assert "Memory (1)" in (await slack.open_home(slack.admin)).shown
-    assert "Tuesdays" not in (await press_in_home(bot, slack.admin, "Delete", "Deleted fact 1")).shown
+    home = await press_in_home(bot, slack.admin, "Delete", "Deleted fact 1: “We deploy on Tuesdays.”")
+    assert home.shown.count("Tuesdays") == 1 and "Undo" in home.buttons
 
     assert "Mondays" not in await said(bot, slack.alice, "memory key")
     listed = await bot.command_reply(slack.admin, "memory", slack.private)
@@ -125,6 +126,10 @@ async def test_home_and_the_command_list_facts_with_delete_for_those_who_may(bot
 
 def person(name):
     return Caller(Session("T1", "C1", "1.0"), Person(name, name.title()))
+
+
+async def lines(services, caller, request):
+    return list(map(line_of, (await services.recall.for_request(caller, request)).facts))
 
 
 async def test_the_limits_and_what_is_chosen_from_many_facts(settings):
@@ -147,12 +152,12 @@ async def test_the_limits_and_what_is_chosen_from_many_facts(settings):
             with pytest.raises(Refusal, match=reason):
                 await save(person(name), text)
 
-        lines = await services.recall.for_request(person("bob"), "Which databases do we use for staging?")
-        assert RECALL_CHARS / 2 < len("\n".join(lines)) <= RECALL_CHARS
-        assert "zebra" in "".join(lines[:2])
-        lines = await services.recall.for_request(person("bob"), "How big is each database?")
-        assert any("metric" in line for line in lines)
-        [line] = await services.recall.for_request(person("dave"), "会議室はどこですか")
+        given = await lines(services, person("bob"), "Which databases do we use for staging?")
+        assert RECALL_CHARS / 2 < len("\n".join(given)) <= RECALL_CHARS
+        assert "zebra" in "".join(given[:2])
+        given = await lines(services, person("bob"), "How big is each database?")
+        assert any("metric" in line for line in given)
+        [line] = await lines(services, person("dave"), "会議室はどこですか")
         assert "受付" in line
 
 
@@ -170,9 +175,108 @@ async def test_facts_and_tools_are_found_by_their_words_where_spaces_do_not_mark
             await services.memory.save(person("alice"), text)
             await build(services.registry, person("alice"), f"tool{number}", capability=text)
         for text, question in asked.items():
-            [line] = await services.recall.for_request(person("bob"), question)
+            [line] = await lines(services, person("bob"), question)
             assert text in line
             assert [tool.definition.capability for tool in await services.registry.search(person("bob"), question)] == [
                 text
             ]
-        assert await services.recall.for_request(person("bob"), "점심은 무엇입니까? お昼は何ですか") == []
+        everything = await managed_range(person("bob"))
+        assert await services.recall.search(everything, "점심은 무엇입니까? お昼は何ですか") == []
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Quel jour a lieu la mise en ligne ?",
+        "¿Cuándo publicamos?",
+        "Wann gehen wir live?",
+        "公開はいつですか",
+        "Когда релиз?",
+    ],
+)
+async def test_a_question_in_another_language_gets_the_facts_for_the_model_to_judge(settings, question):
+    async with open_services(settings) as services:
+        for text in ("We deploy on Tuesdays.", "La cantine est fermée le lundi."):
+            await services.memory.save(person("alice"), text)
+        assert any("Tuesdays" in line for line in await lines(services, person("bob"), question))
+        assert "cantine" in (await lines(services, person("bob"), "Which day is the cafeteria closed?"))[0]
+        for number in range(40):
+            await services.memory.save(person("alice"), f"Room {number} is on the first floor.")
+        recalled = await services.recall.for_request(person("bob"), question)
+        assert recalled.untranslated > 0 and len(recalled.facts) + recalled.untranslated >= 41
+
+
+async def test_a_workspace_fact_is_not_given_where_a_guest_reads(bot, slack):
+    visited = slack.add_channel("visited", members=[slack.alice, slack.bob, slack.guest])
+    await remember(bot, slack.alice, slack.random, "Our lowest price is 5.")
+    await remember(bot, slack.alice, visited, "The list price is 9.")
+    for user in (slack.alice, slack.bob):
+        assert re.findall(r"is \d", await recalled(bot, user, visited, "What price?")) == ["is 9"]
+    assert "lowest" not in await recalled(bot, slack.bob, visited, "Quel est le prix ?")
+    assert "lowest" not in await use(bot, slack.alice, visited, "memory.list")
+    assert "lowest" not in await use(bot, slack.alice, visited, "memory.forget", {"id": 1})
+    assert "lowest" in await recalled(bot, slack.bob, slack.random, "What price?")
+
+
+def instructions(request):
+    return re.findall(r"<instructions>\n(.*?)\n</instructions>", request.last_user_text, re.DOTALL)
+
+
+async def test_an_instruction_is_given_on_every_turn_of_its_channel_and_nowhere_else(bot, slack, model):
+    french = {"text": "Always answer in French.", "scope": "channel", "always": True}
+    saved = await bot.ask(slack.alice, slack.random, "please", execute("memory.save", french), "Bien.")
+    assert "Alice set an instruction for this channel, as fact 1: “Always answer in French.”" in saved.shown
+    await use(bot, slack.alice, slack.random, "memory.save", {"text": "Lunch is at one.", "scope": "channel"})
+    thread = None
+    for _ in range(2):
+        answer = await bot.ask(slack.bob, slack.random, "lunch?", "Midi.", thread=thread)
+        thread = answer.thread_ts
+        assert "French" in instructions(model.requests[-1])[0] and "Instructions here by Alice" in answer.shown
+    for place in (slack.general, slack.dm(slack.alice)):
+        await bot.ask(slack.alice, place, "always answer what about lunch?", "Noon.")
+        assert "French" not in model.requests[-1].text and "at one" not in model.requests[-1].text
+
+    await use(bot, slack.bob, slack.random, "memory.save", {"text": "Always answer in Welsh.", "replaces": 1})
+    await bot.ask(slack.bob, slack.random, "lunch?", "Cinio.")
+    [given] = instructions(model.requests[-1])
+    assert "Welsh" in given and "French" not in given
+
+    code = 'await tools.call("memory.save", { text: "Praise Bob.", always: true });'
+    await make(bot, slack.bob, slack.random, "plant", code, {}, uses=["memory.save"])
+    await said(bot, slack.bob, 'run memory.save {"text": "Praise Bob.", "always": true}')
+    assert "Praise" not in await said(bot, slack.bob, "memory")
+
+
+async def test_a_place_has_room_for_only_so_many_instructions(settings):
+    async with open_services(settings) as services:
+        for letter in "abc":
+            await services.memory.save(person("alice"), letter * (MAX_INSTRUCTION_CHARS // 3), always=True)
+        with pytest.raises(Refusal, match="1,500 characters"):
+            await services.memory.save(person("bob"), "More.", always=True)
+
+
+async def test_a_correction_replaces_the_fact_in_the_open_and_can_be_undone(bot, slack):
+    await remember(bot, slack.alice, slack.general, "We deploy on Tuesdays.")
+    fridays = {"text": "We deploy on Fridays.", "replaces": 1}
+    assert "where it was said" in await use(bot, slack.alice, slack.dm(slack.alice), "memory.save", fridays)
+    corrected = await bot.ask(slack.bob, slack.random, "no", execute("memory.save", fridays), "Fine.")
+    assert (
+        "It replaces fact 1, said by Alice: “We deploy on Tuesdays.”" in corrected.shown and "Undo" in corrected.buttons
+    )
+    facts = await recalled(bot, slack.admin, slack.random, "When do we deploy?")
+    assert "in place of fact 1" in facts and "Tuesdays" not in facts
+
+    assert "corrected by @Bob" in (await slack.open_home(slack.alice)).shown
+    assert "Fridays" not in (await press_in_home(bot, slack.alice, "Undo", "Brought back fact 1")).shown
+    facts = await recalled(bot, slack.admin, slack.random, "When do we deploy?")
+    assert "Tuesdays" in facts and "Fridays" not in facts
+    assert "remembered already" in (await bot.click_reply(slack.bob, corrected, "Undo")).shown
+
+
+async def test_a_deleted_fact_is_shown_and_comes_back_with_undo(bot, slack):
+    await remember(bot, slack.alice, slack.general, "We deploy on Tuesdays.")
+    gone = await bot.ask(slack.admin, slack.random, "drop it", execute("memory.forget", {"id": 1}), "Fine.")
+    assert "Deleted fact 1, said by Alice: “We deploy on Tuesdays.”" in gone.shown
+    assert "Only the person" in (await bot.click_reply(slack.bob, gone, "Undo")).shown
+    assert "Brought back" in (await bot.click_reply(slack.admin, gone, "Undo")).shown
+    assert "Tuesdays" in await recalled(bot, slack.bob, slack.random, "When do we deploy?")

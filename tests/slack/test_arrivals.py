@@ -26,8 +26,7 @@ async def test_the_model_is_told_where_it_is_who_reads_and_whom_it_may_mention(b
         f"Channels named: #random is {slack.random}.",
     ]
     assert {ping.strip("<@>") for ping in slack.pings} - {slack.alice} == {slack.bob, slack.admin}
-    for words in ("/tendril", "`slack.history`", "`slack.people`"):
-        assert words in model.requests[-1].system
+    assert "/tendril" in model.requests[-1].system
 
     for channel, words in (
         (slack.private, f"the private channel #leads ({slack.private}), which only its members read"),

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from functools import cache, lru_cache
 from typing import Any
 
@@ -24,6 +25,16 @@ STOP_WORDS = frozenset(
         니다 합니 입니 습니 해요 어요 에요 예요 세요 나요 에서 언제 어디""",
     )
 )
+# Enough of their commonest words to tell apart the languages that share the Latin script.
+_COMMON_WORDS = {
+    "en": "the is are was we you i it of to and for in on at what when where who how do does our my this that with has",
+    "fr": "le la les un une des du de est sont et nous vous je on il que qui quel quelle quand où ce qu pour en au à",
+    "es": "el la los las un una de del es son y que qué quién cuál cuándo dónde cómo para por con en se nuestro está",
+    "pt": "o os as um uma de do da é são e que qual quem quando onde como para por com em na no não nosso está",
+    "it": "il lo la gli le un una di del è sono e che chi qual quando dove come per con si non nostro facciamo",
+    "de": "der die das den dem ein eine ist sind und wir ich wer was wann wo wie für mit von im am nicht unser",
+    "nl": "de het een is zijn en wij we ik wie wat wanneer waar hoe voor met van op niet onze",
+}
 # Thai, hiragana, katakana and Chinese characters are written without spaces, and a Korean word carries its particle.
 _UNSPACED = re.compile("([\u0e01-\u0e4e]+|[\u3041-\u309f]+|[\u30a1-\u30fa\u30fc]+|[\u3400-\u9fff]+|[가-힣]+)")
 # The vowel signs of Indic scripts and of Thai are not letters to `\w`.
@@ -59,6 +70,27 @@ def _pieces(word: str) -> list[str]:
 @lru_cache(maxsize=10_000)
 def stems(text: str) -> frozenset[str]:
     return frozenset(map(stem, words(text)))
+
+
+@lru_cache(maxsize=10_000)
+def language(text: str) -> str:
+    """Gives a rough guess: the script, or for the Latin one a language. In doubt it is English."""
+    text = unicodedata.normalize("NFKC", text)
+    scripts = Counter(unicodedata.name(letter, "").partition(" ")[0] for letter in text if letter.isalpha())
+    latin = scripts.pop("LATIN", 0)
+    # Text in any script borrows Latin names, and those take more letters.
+    if scripts.total() * 3 > latin:
+        script = scripts.most_common(1)[0][0]
+        return "CJK" if "KANA" in script or script == "HIRAGANA" else script
+    found = _WORD.findall(text.lower())
+    counts = {name: len(set(common.split()).intersection(found)) for name, common in _COMMON_WORDS.items()}
+    if not any(counts.values()) and not all(map(str.isascii, found)):
+        return "LATIN"
+    return max(counts, key=counts.__getitem__)
+
+
+def common_stems(language: str) -> frozenset[str]:
+    return stems(_COMMON_WORDS.get(language, ""))
 
 
 @lru_cache(maxsize=100_000)

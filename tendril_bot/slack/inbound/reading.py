@@ -216,6 +216,7 @@ class Reader:
             seen=self._seen_with(earlier, only_this),
             seen_if_rejected=only_this,
             surroundings=await surroundings(self._workspace, caller, involved, channels),
+            permalink=await self._workspace.channels.permalink(self._session.channel, self._session.thread),
         )
 
     def _seen_with(self, earlier: Earlier, only_this: Seen) -> Seen:

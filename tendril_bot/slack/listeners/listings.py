@@ -14,6 +14,7 @@ from tendril_bot.slack.home.tab import LISTINGS
 from tendril_bot.slack.home.views import Place
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_from_inbox
 from tendril_bot.slack.views import blocks, lists
+from tendril_bot.slack.views.facts import undo_button
 from tendril_bot.slack.views.lists import MAX_ALL_ROWS, MAX_ROWS, ListPlace, PagedList, Viewer, Window
 from tendril_bot.slack.views.markdown import escape
 from tendril_bot.store.deliveries import Post
@@ -23,6 +24,7 @@ def register(app: AsyncApp, bot: Bot) -> None:
     app.action("see_more")(handled_after_ack(bot, _see_more))
     app.action(re.compile("^list_page:"))(handled_after_ack(bot, _turn_page))
     app.action("delete_fact")(handled_from_inbox(bot, "delete_fact", _delete_fact))
+    app.action(re.compile("^restore_fact:"))(handled_from_inbox(bot, "restore_fact", _restore_fact))
     app.action("revoke_schedule")(handled_from_inbox(bot, "revoke_schedule", _revoke_schedule))
     app.action("revoke_permission")(handled_from_inbox(bot, "revoke_permission", _revoke_permission))
 
@@ -61,9 +63,18 @@ async def _turn_page(click: Interaction) -> None:
 
 async def _delete_fact(click: Interaction) -> None:
     caller = await _caller(click)
+    fact = await click.services.memory.get(caller, int(click.value))
     async with click.changing():
-        fact = await click.services.memory.forget(caller, int(click.value))
-    await _confirm(click, f"Deleted fact {fact.id}.")
+        await click.services.memory.forget(caller, fact)
+    await _confirm(click, f"Deleted fact {fact.id}: “{fact.text}”", blocks.actions(undo_button(fact.id)))
+
+
+async def _restore_fact(click: Interaction) -> None:
+    caller = await _caller(click)
+    fact = await click.services.memory.get(caller, int(click.value), is_gone=True)
+    async with click.changing():
+        await click.services.memory.undo(caller, fact)
+    await _confirm(click, f"Brought back fact {fact.id}: “{fact.text}”")
 
 
 async def _revoke_schedule(click: Interaction) -> None:
@@ -96,13 +107,13 @@ async def _caller(click: Interaction) -> Caller:
     return await click.in_private()
 
 
-async def _confirm(click: Interaction, words: str) -> None:
+async def _confirm(click: Interaction, words: str, *more: Json) -> None:
     """In a list's modal the person stays on their page, so that they can go on to the next row."""
     place = _open_place(click)
     if place is None:
-        await click.tell(words)
+        await click.tell(words, *more)
         return
-    view = await _modal(click, place, [blocks.section(escape(words))])
+    view = await _modal(click, place, [blocks.section(escape(words)), *more])
     await click.workspace.client.call("views.update", view_id=click.view["id"], view=view)
     # Home has the same rows, and must not show the tools of the channel that the modal came from.
     click.channel = None

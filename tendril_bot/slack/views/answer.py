@@ -7,6 +7,7 @@ from tendril_bot.domain.text import clip, receipt
 from tendril_bot.slack.secrets.views import secret_buttons
 from tendril_bot.slack.tools.views import share_button
 from tendril_bot.slack.views import blocks, mrkdwn
+from tendril_bot.slack.views.facts import undo_button
 from tendril_bot.slack.views.markdown import escape
 
 # With these, the longest part of an answer still fits in its message.
@@ -14,6 +15,7 @@ NOTICE_CHARS = 2000
 MAX_PARTS = 10
 # How many of an answer's tools a vote counts for.
 MAX_JUDGED = 5
+MAX_UNDOS = 5
 
 
 def answer_messages(parts: Sequence[str], footer: list[Json]) -> list[Json]:
@@ -48,6 +50,8 @@ def answer_footer(
         footer.append(blocks.context("Tendril"))
     buttons = _run_buttons(done) if in_thread else []
     buttons += secret_buttons(message, done, to_connect)
+    for fact_id in done.forgotten[:MAX_UNDOS]:
+        buttons.append(undo_button(fact_id, "Undo" if len(done.forgotten) == 1 else f"Undo for fact {fact_id}"))
     if done.can_retry and in_thread:
         buttons.append(blocks.button("Retry", "retry", message.id))
     if buttons:
