@@ -51,6 +51,7 @@ class Settings(BaseSettings):
     agent_view: bool = False
     workspaces: CommaList = ()
     admins: CommaList = ()
+    auditors: CommaList = ()
     allow_guests: bool = False
     allow_external: bool = False
     dm_context_minutes: ZeroOrMore = 30

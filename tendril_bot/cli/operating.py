@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import asdict
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,8 +9,9 @@ import typer
 
 from tendril_bot.cli.context import AsJson, Workspace, operate, start
 from tendril_bot.domain import LOCAL_WORKSPACE, Caller, Json, Refusal
-from tendril_bot.domain.text import count
-from tendril_bot.local.screen import remark, say, say_json, say_table
+from tendril_bot.domain.period import Period
+from tendril_bot.domain.text import as_csv, count
+from tendril_bot.local.screen import remark, say, say_json, say_table, say_verbatim
 
 if TYPE_CHECKING:
     from tendril_bot.services import Services
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_AUDIT_HEADINGS = ("When", "Who", "Did", "What", "Outcome", "Hosts", "Secrets")
+_AUDIT_HEADINGS = ("When", "Who", "Did", "What", "Outcome", "Where", "Secrets", "Approval")
 
 
 @app.command()
@@ -82,23 +82,34 @@ def manifest(
 @app.command()
 def audit(
     actor: Annotated[str | None, typer.Option(metavar="ID", help="A Slack user id, or operator.")] = None,
-    action: Annotated[str | None, typer.Option(metavar="WORD", help="Such as built, ran or approved.")] = None,
+    action: Annotated[str | None, typer.Option(metavar="WORD", help="Such as built, approved, ran or wrote.")] = None,
     subject: Annotated[str | None, typer.Option("--subject", "--tool", metavar="NAME", help="Tool or secret.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="ISO 8601; local time unless it says.")] = None,
+    since: Annotated[str, typer.Option(metavar="TIME", help="ISO 8601; local time unless it says.")] = "",
+    until: Annotated[str, typer.Option(metavar="TIME", help="A date alone includes that day.")] = "",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    is_csv: Annotated[bool, typer.Option("--csv", help="Print CSV that is safe in a spreadsheet.")] = False,
     workspace: Workspace = LOCAL_WORKSPACE,
 ) -> None:
-    """Show who built, changed, approved, ran or removed what."""
-    moment = _moment(since) if since else 0
+    """Show who built, approved, ran, wrote or removed what."""
+    from tendril_bot.store.audit import FIELDS
+
+    if as_json and is_csv:
+        raise Refusal("Give --json or --csv, not both.")
+    period = Period.parse(since, until, zone=None)
 
     async def show(services: "Services", caller: Caller) -> int:
         """Prints a batch at a time, so that the record's length costs no memory. Gives the number of entries."""
         shown = 0
-        batches = services.audit.batches(workspace, actor=actor, action=action, subject=subject, since=moment)
-        async for batch in batches:
+        if is_csv:
+            say_verbatim(as_csv([FIELDS]))
+        async for batch in services.audit.batches(
+            workspace, actor=actor, action=action, subject=subject, **vars(period)
+        ):
             if as_json:
                 for entry in batch:
                     say_json(entry)
+            elif is_csv:
+                say_verbatim(as_csv(entry.values() for entry in batch))
             else:
                 say_table(_AUDIT_HEADINGS, map(_audit_row, batch), is_continued=shown > 0)
             shown += len(batch)
@@ -106,6 +117,22 @@ def audit(
 
     if not operate(workspace, show) and not as_json:
         remark(f"No entry matches in the workspace {workspace}.")
+
+
+def _audit_row(entry: Json) -> tuple[str, ...]:
+    what = f"{entry['subject']} v{entry['version']}" if entry["version"] else entry["subject"]
+    where = f"{entry['method']} {entry['target']}" if entry["method"] else ", ".join(entry["hosts"])
+    approval = f"{entry['approver']} {entry['card']}"
+    return (
+        entry["at"],
+        entry["actor"],
+        entry["action"],
+        what,
+        entry["outcome"],
+        where,
+        ", ".join(entry["secrets"]),
+        approval,
+    )
 
 
 @app.command()
@@ -167,19 +194,6 @@ def move(url: Annotated[str, typer.Argument(metavar="URL", help="An empty Postgr
     else:
         key = "set TENDRIL_SECRET_KEY to the output of `openssl rand -base64 32`"
     say(f"Now set TENDRIL_DATABASE_URL to that URL, and {key}.")
-
-
-def _moment(text: str) -> float:
-    try:
-        return datetime.fromisoformat(text).timestamp()
-    except (ValueError, OverflowError):
-        raise Refusal(f"{text!r} is not a time. Write it as 2026-04-11 or 2026-04-11T09:30.") from None
-
-
-def _audit_row(entry: Json) -> tuple[str, ...]:
-    what = f"{entry['subject']} v{entry['version']}" if entry["version"] else entry["subject"]
-    lists = (", ".join(entry[field]) for field in ("hosts", "secrets"))
-    return (entry["at"], entry["actor"], entry["action"], what, entry["outcome"], *lists)
 
 
 @app.command()

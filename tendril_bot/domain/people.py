@@ -34,6 +34,7 @@ class Person:
     name: str = ""
     timezone: str = "UTC"
     is_admin: bool = False
+    is_auditor: bool = False
 
     def manages(self, owner: str) -> bool:
         """The one ownership rule, for tools, secrets, schedules and turns alike."""
@@ -148,3 +149,16 @@ class Caller:
     def tool_audiences(self) -> tuple[str, ...]:
         """Whose tools this caller may run, in order of precedence."""
         return (*self.audiences, PROVIDED)
+
+
+@dataclass(frozen=True)
+class WebAddress:
+    """Where a workspace is on the web. Slack's general address leads there too."""
+
+    url: str = "https://slack.com"
+
+    def link(self, channel: str, ts: str, thread: str | None) -> str:
+        link = f"{self.url}/archives/{channel}/p{ts.replace('.', '')}"
+        if thread and thread != ts:
+            return f"{link}?thread_ts={thread}&cid={channel}"
+        return link

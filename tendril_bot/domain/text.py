@@ -1,10 +1,15 @@
 """Small pieces of wording that every transport shares."""
 
+import csv
+import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tendril_bot.domain import Done
+
+# Where a spreadsheet would find a formula. Some split a line at semicolons or tabs too, whatever the quotes say.
+_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=(?:"|[^\S\t\r\n])*[-=+@－＝＋＠])""")
 
 
 def clip(text: str, limit: int = 80) -> str:
@@ -29,6 +34,19 @@ def head_and_tail(text: str, limit: int) -> str:
 
 def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    """An apostrophe goes before whatever a spreadsheet would run. A list becomes one cell."""
+    written = io.StringIO()
+    csv.writer(written).writerows(map(_cell, row) for row in rows)
+    return written.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list):
+        value = " ".join(value)
+    return _FORMULA.sub("'", value) if isinstance(value, str) else value
 
 
 def count(number: int, noun: str) -> str:

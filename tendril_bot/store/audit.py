@@ -1,33 +1,85 @@
-"""The append-only record of who did what. It holds names and hosts, never arguments, output or secret values."""
+"""The append-only record of who did what. It holds names, hosts and targets, never content or secret values."""
 
 import json
 import time
 from collections.abc import AsyncIterator, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from typing import Any
 
 from tendril_bot.domain import EVERYONE, PROVIDED, Caller, Json, Tool
+from tendril_bot.domain.people import WebAddress
+from tendril_bot.domain.period import Period
 from tendril_bot.domain.tools import ONE_OFF
 from tendril_bot.store.database import Database, Row, Statement
 from tendril_bot.store.secrets import Secret
 from tendril_bot.store.usage import counting_run_without_model
 
 BATCH_ROWS = 1000
+# The fields of an entry, as it is exported.
+FIELDS = (
+    "id",
+    "at",
+    "workspace",
+    "actor",
+    "action",
+    "subject",
+    "version",
+    "channel",
+    "outcome",
+    "hosts",
+    "secrets",
+    "method",
+    "target",
+    "approver",
+    "card",
+)
 
 # A caller that was put together after its turn, as when a card expires, does not know that its thread is private.
 _AUDIENCE = f"coalesce((SELECT audience FROM sessions WHERE id = :session AND audience != '{EVERYONE}'), :audience)"
-_INSERT = (
-    "INSERT INTO audit (at, workspace, actor, channel, audience, action, subject, subject_audience, version, outcome,"
-    " hosts, secrets, workspace_secrets, without_model)"
-    f" VALUES (:at, :workspace, :actor, :channel, {_AUDIENCE}, :action, :subject, :subject_audience, :version,"
-    " :outcome, :hosts, :secrets, :workspace_secrets, :without_model)"
+_COLUMNS = (
+    "at, workspace, actor, channel, action, subject, subject_audience, version, outcome, hosts, secrets,"
+    " workspace_secrets, without_model, method, target, approver, approval_id, card, is_card_public"
 )
+_INSERT = f"INSERT INTO audit (audience, {_COLUMNS}) VALUES ({_AUDIENCE}, :{_COLUMNS.replace(', ', ', :')})"
+_SELECT = (
+    "SELECT *, coalesce((SELECT outcome FROM audit later WHERE later.settles = audit.id), outcome) AS last_outcome"
+)
+_IN_PERIOD = "workspace = :workspace AND settles IS NULL AND at >= :since AND at <= :until"
 
 _PUBLIC = (EVERYONE, PROVIDED)
 # Only a run knows whose secrets it had. Those that a private tool declares may be its owner's, of the same names.
 _SECRETS = (
     "coalesce(workspace_secrets, CASE WHEN coalesce(subject_audience, :everyone) IN :public THEN secrets ELSE '[]' END)"
 )
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    id: int
+    at: float
+    workspace: str
+    actor: str
+    action: str
+    subject: str
+    version: int | None
+    channel: str
+    outcome: str
+    hosts: list[str]
+    secrets: list[str]
+    # Only a write has these three.
+    method: str
+    target: str
+    approver: str
+    # A link.
+    card: str
+    # False for an entry from before places were recorded.
+    is_place_known: bool
+    without_model: bool
+
+    def exported(self) -> Json:
+        moment = datetime.fromtimestamp(self.at, UTC).isoformat(timespec="seconds")
+        return {name: getattr(self, name) for name in FIELDS} | {"at": moment}
 
 
 class Audit:
@@ -52,11 +104,35 @@ class Audit:
         await self._db.all(_INSERT, values)
 
     async def record_tool(
-        self, caller: Caller, action: str, tool: Tool, *, outcome: str = "ok", contacted: Sequence[str] | None = None
+        self,
+        caller: Caller,
+        action: str,
+        tool: Tool,
+        *,
+        outcome: str = "ok",
+        contacted: Sequence[str] | None = None,
+        approval_id: int = 0,
     ) -> None:
         """Records the secrets that the tool declares. The hosts are those that it declares, unless some are given."""
-        hosts = _hosts(tool, contacted)
-        await self.record(caller, action, tool, outcome=outcome, hosts=hosts, secrets=tool.definition.secrets)
+        values = _values(caller, action, tool, outcome, _hosts(tool, contacted), tool.definition.secrets)
+        await self._db.all(_INSERT, values | await self._card(approval_id))
+
+    async def record_write(
+        self, caller: Caller, tool: Tool, *, method: str, target: str, approver: str, approval_id: int
+    ) -> int:
+        """Comes before the write is sent, and gives the entry's id. It stays "possibly_done" until it is settled."""
+        values = _values(caller, "wrote", tool, "possibly_done", hosts=(), secrets=())
+        values |= {"method": method, "target": target, "approver": approver} | await self._card(approval_id)
+        [row] = await self._db.all(f"{_INSERT} RETURNING id", values)
+        return int(row["id"])
+
+    async def settle_write(self, entry_id: int, outcome: str) -> None:
+        kept = "workspace, actor, channel, action, subject, hosts, secrets"
+        await self._db.all(
+            f"INSERT INTO audit (at, outcome, settles, {kept}) SELECT :at, :outcome, id, {kept} FROM audit"
+            " WHERE id = :id AND NOT EXISTS (SELECT 1 FROM audit WHERE settles = :id)",
+            {"at": time.time(), "outcome": outcome, "id": entry_id},
+        )
 
     async def record_run(
         self,
@@ -79,17 +155,9 @@ class Audit:
             statements.append(counting_run_without_model(caller.workspace, name))
         await self._db.atomically(*statements)
 
-    async def entries(
-        self,
-        workspace: str,
-        *,
-        actor: str | None = None,
-        action: str | None = None,
-        subject: str | None = None,
-        since: float = 0,
-    ) -> list[Json]:
-        batches = self.batches(workspace, actor=actor, action=action, subject=subject, since=since)
-        return [entry async for batch in batches for entry in batch]
+    async def entries(self, workspace: str, **filters: Any) -> list[Json]:
+        """Takes the filters of `batches`."""
+        return [entry async for batch in self.batches(workspace, **filters) for entry in batch]
 
     async def batches(
         self,
@@ -98,18 +166,40 @@ class Audit:
         actor: str | None = None,
         action: str | None = None,
         subject: str | None = None,
-        since: float = 0,
+        since: float = Period.since,
+        until: float = Period.until,
     ) -> AsyncIterator[list[Json]]:
-        """Gives the entries a few at a time, oldest first. No reader stays open in between."""
-        last_id = 0
-        while rows := await self._db.all(
-            "SELECT id, at, workspace, actor, action, subject, version, channel, outcome, hosts, secrets FROM audit"
-            " WHERE workspace = ? AND id > ? AND at >= ? AND actor = coalesce(?, actor)"
-            " AND action = coalesce(?, action) AND subject = coalesce(?, subject) ORDER BY id LIMIT ?",
-            (workspace, last_id, since, actor, action, subject, BATCH_ROWS),
+        """Gives whole entries a few at a time, oldest first. No reader stays open in between."""
+        query = (
+            f"{_SELECT} FROM audit WHERE {_IN_PERIOD} AND id > :last_id AND actor = coalesce(:actor, actor)"
+            " AND action = coalesce(:action, action) AND subject = coalesce(:subject, subject) ORDER BY id LIMIT :limit"
+        )
+        values: Json = {"workspace": workspace, "since": since, "until": until, "last_id": 0, "limit": BATCH_ROWS}
+        values |= {"actor": actor, "action": action, "subject": subject}
+        while rows := await self._db.all(query, values):
+            values["last_id"] = rows[-1]["id"]
+            yield [_whole_entry(row).exported() for row in rows]
+
+    async def _card(self, approval_id: int) -> Json:
+        """Finds a card in an earlier entry, or else among the copies that Slack has, of which the first is its own."""
+        if not approval_id:
+            return {}
+        if known := await self._db.one(
+            "SELECT approval_id, card, is_card_public FROM audit WHERE approval_id = ? AND card != '' LIMIT 1",
+            (approval_id,),
         ):
-            last_id = rows[-1]["id"]
-            yield [_entry(row) for row in rows]
+            return dict(known)
+        copy = await self._db.one(
+            "SELECT o.place, o.payload, s.channel, s.audience FROM outbox o LEFT JOIN sessions s ON s.id = o.session"
+            " WHERE o.approval_id = ? AND o.place IS NOT NULL ORDER BY o.id LIMIT 1",
+            (approval_id,),
+        )
+        if copy is None:
+            return {}
+        place = json.loads(copy["place"])
+        link = WebAddress().link(place["channel"], place["ts"], json.loads(copy["payload"]).get("thread"))
+        is_public = (copy["channel"], copy["audience"]) == (place["channel"], EVERYONE)
+        return {"approval_id": approval_id, "card": link, "is_card_public": int(is_public)}
 
 
 def _hosts(tool: Tool, contacted: Sequence[str] | None) -> Sequence[str]:
@@ -137,70 +227,77 @@ def _values(
         "secrets": json.dumps(secrets),
         "workspace_secrets": None,
         "without_model": 0,
+        "method": "",
+        "target": "",
+        "approver": "",
+        "approval_id": None,
+        "card": "",
+        "is_card_public": 0,
     }
     if isinstance(subject, Tool):
         values |= {"subject": subject.name, "subject_audience": subject.audience, "version": subject.version}
     return values
 
 
-def _entry(row: Row) -> Json:
-    return dict(row) | {
-        "at": datetime.fromtimestamp(row["at"], UTC).isoformat(timespec="seconds"),
+def _whole_entry(row: Row) -> AuditEntry:
+    parsed = {
+        "outcome": row["last_outcome"],
         "hosts": json.loads(row["hosts"]),
         "secrets": json.loads(row["secrets"]),
+        "is_place_known": row["audience"] is not None,
+        "without_model": bool(row["without_model"]),
     }
+    return AuditEntry(**{name: row[name] for name in FIELDS} | parsed)
 
 
 @dataclass(frozen=True)
-class AuditEntry:
-    at: float
-    actor: str
-    action: str
-    # These three are empty where they are private.
-    subject: str
-    channel: str
-    hosts: tuple[str, ...]
-    version: int | None
-    outcome: str
-    # Only the workspace's.
-    secrets: tuple[str, ...]
-    # False for an entry from before places were recorded.
-    is_place_known: bool
-    without_model: bool
+class AuditSearch:
+    period: Period = field(default_factory=Period)
+    actor: str = ""
+    # Of a tool or a secret of the workspace's. A private name finds nothing.
+    name: str = ""
+    only_writes: bool = False
+    only_secret_uses: bool = False
 
 
 class AdminAudit:
+    """The record as admins and auditors read it in Slack. What is private to someone is left empty."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
     async def newest(
-        self, workspace: str, *, offset: int, limit: int, actor: str = "", name: str = "", secret_uses: bool = False
+        self, workspace: str, search: AuditSearch, *, limit: int, offset: int = 0, before_id: int = 0
     ) -> list[AuditEntry]:
-        """`name` is that of a tool or a secret of the workspace's. A private name finds nothing."""
-        conditions = ["workspace = :workspace"]
-        if actor:
-            conditions.append("actor = :actor")
-        if secret_uses:
+        conditions = [_IN_PERIOD]
+        if before_id:
+            conditions.append("id < :before_id")
+        if search.actor:
+            conditions.append(":actor IN (actor, approver)")
+        if search.only_writes:
+            conditions.append("action = 'wrote'")
+        if search.only_secret_uses:
             conditions.append(f"action = 'started' AND {_SECRETS} != '[]'")
-        if name:
-            if not await self._public_names(workspace, [name]):
+        if search.name:
+            if not await self._public_names(workspace, [search.name]):
                 return []
             conditions.append(
                 "((subject = :name AND coalesce(subject_audience, :everyone) IN :public)"
                 f" OR replace({_SECRETS}, :quoted_name, '') != {_SECRETS})"
             )
-        values = {
+        values = vars(search.period) | {
             "workspace": workspace,
-            "actor": actor,
-            "name": name,
-            "quoted_name": json.dumps(name),
+            "before_id": before_id,
+            "actor": search.actor,
+            "name": search.name,
+            "quoted_name": json.dumps(search.name),
             "everyone": EVERYONE,
             "public": _PUBLIC,
             "offset": offset,
             "limit": limit,
         }
         query = (
-            f"SELECT *, {_SECRETS} AS shown_secrets FROM audit WHERE {' AND '.join(conditions)}"
+            f"{_SELECT}, {_SECRETS} AS shown_secrets FROM audit WHERE {' AND '.join(conditions)}"
             " ORDER BY id DESC LIMIT :limit OFFSET :offset"
         )
         rows = await self._db.all(query, values)
@@ -234,20 +331,13 @@ def _admin_entry(row: Row, public_names: set[str]) -> AuditEntry:
     if row["workspace_secrets"] is None:
         secrets = [name for name in secrets if name in public_names]
 
-    outcome = row["outcome"]
-    if row["action"] == "called" and not is_subject_public:
-        # It names the tools that were called.
-        outcome = ""
-    return AuditEntry(
-        at=row["at"],
-        actor=row["actor"],
-        action=row["action"],
-        subject=row["subject"] if is_subject_public else "",
-        channel=row["channel"] if is_in_public else "",
-        hosts=tuple(json.loads(row["hosts"])) if is_in_public and is_subject_public else (),
-        version=row["version"] if is_subject_public else None,
-        outcome=outcome,
-        secrets=tuple(secrets),
-        is_place_known=row["audience"] is not None,
-        without_model=bool(row["without_model"]),
-    )
+    entry = replace(_whole_entry(row), secrets=secrets)
+    if not row["is_card_public"]:
+        entry = replace(entry, card="")
+    if not is_in_public:
+        entry = replace(entry, channel="", hosts=[], target="")
+    if not is_subject_public:
+        # The outcome of "called" names the tools that were called.
+        outcome = "" if entry.action == "called" else entry.outcome
+        entry = replace(entry, subject="", version=None, hosts=[], target="", outcome=outcome)
+    return entry

@@ -141,6 +141,7 @@ async def test_import_names_a_bad_entry_and_keeps_the_good_ones(tendril):
         (("secrets", "set", "KEY"), "--host"),
         (("secrets", "set", "KEY", "--host", "example.com"), "one line"),
         (("audit", "--since", "yesterday"), "2026-04-11"),
+        (("audit", "--csv", "--json"), "not both"),
         (("manifest", "--url", "example.com"), "HTTPS"),
         (("chat", " "), "empty"),
     ],

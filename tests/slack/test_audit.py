@@ -1,14 +1,21 @@
 """The audit record."""
 
+import csv
+import io
 import json
+import re
 import sqlite3
+from datetime import datetime
+from unittest.mock import patch
 
 import psycopg
 import pytest
 
+from tendril_bot.domain import Caller, Person, Session
+from tendril_bot.domain.text import as_csv
 from tendril_bot.store.store import open_store
 from tests.harness import build
-from tests.slack.team import TOKEN, WITH_TOKEN, add_secret, ask_for_card, said, use
+from tests.slack.team import TOKEN, WITH_TOKEN, add_secret, ask_for_card, make, said, use
 
 
 async def test_it_says_who_did_what_holds_no_content_and_cannot_be_changed(bot, slack, model, site):
@@ -53,3 +60,107 @@ async def test_it_says_who_did_what_holds_no_content_and_cannot_be_changed(bot, 
         for statement in ("DELETE FROM audit", "UPDATE audit SET actor = ''"):
             with pytest.raises((sqlite3.IntegrityError, psycopg.errors.RaiseException), match="append-only"):
                 await db.all(statement)
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff"))))
+
+
+async def exported(bot, user, query=""):
+    """The rows of the file that Export sends to their DM."""
+    slack = bot.slack
+
+    def files():
+        return [file for message in slack.messages(slack.dm(user)) for file in message.files]
+
+    before = len(files())
+    await bot.click_reply(user, await bot.command_reply(user, f"audit {query}"), "Export as CSV")
+    await slack.until(lambda: len(files()) > before)
+    return rows_of(files()[-1].content.decode())
+
+
+async def enter(bot, **subjects):
+    """Records each subject at its time."""
+    caller = Caller(Session(bot.slack.workspace, bot.slack.general, "1"), Person(bot.slack.bob))
+    async with open_store(bot.settings) as store:
+        for subject, moment in subjects.items():
+            with patch("tendril_bot.store.audit.time") as clock:
+                clock.time.return_value = datetime.fromisoformat(moment).timestamp()
+                await store.audit.record(caller, "removed", subject)
+
+
+async def test_since_and_until_take_whole_days_in_the_readers_zone(world, slack):
+    bot = await world.start(auditors=slack.alice)
+    # Denver is six hours behind.
+    await enter(
+        bot,
+        too_early="2026-04-10T05:59Z",
+        first="2026-04-10T06:00Z",
+        last="2026-04-12T05:59:59Z",
+        too_late="2026-04-12T06:00Z",
+    )
+    for query in (
+        "since 2026-04-10 until 2026-04-11",
+        "Until: 2026-04-11, since:`2026-04-10`",
+        f"—since=2026-04-10 <@{slack.bob}|bob> --until 2026-04-11",
+        "since 2026-04-10 00:00 until 2026-04-12T05:59:59z",
+    ):
+        assert re.findall(r"removed \*(\w+)", await said(bot, slack.alice, f"audit {query}")) == ["last", "first"]
+    assert [row["subject"] for row in await exported(bot, slack.alice, query)] == ["last", "first"]
+
+    for query, words in {
+        "since yesterday": "2026-04-11",
+        "since": "Write it as",
+        "last week": "Write it as",
+        "since 2026-04-11 until 2026-04-10": "later than",
+        "@bob": "Pick them",
+        "x" * 151: "too long",
+    }.items():
+        assert words in await said(bot, slack.alice, f"audit {query}")
+
+    period = ("--since", "2026-04-10T06:00Z", "--until", "2026-04-11T23:59:59-06:00")
+    _, output, _ = await bot.cli("audit", "--csv", *period, "--workspace", slack.workspace)
+    assert [(row["subject"], row["at"]) for row in rows_of(output)] == [
+        ("first", "2026-04-10T06:00:00+00:00"),
+        ("last", "2026-04-12T05:59:59+00:00"),
+    ]
+
+
+async def test_an_auditor_reads_and_exports_what_an_admin_does_and_changes_nothing(world, slack):
+    bot = await world.start(auditors=slack.bob)
+    await make(bot, slack.alice, slack.general, "greet")
+    await make(bot, slack.alice, slack.dm(slack.alice), "layoffs")
+
+    assert await said(bot, slack.bob, "audit") == await said(bot, slack.admin, "audit")
+    rows = await exported(bot, slack.bob)
+    assert {(row["subject"], row["channel"]) for row in rows} == {("greet", slack.general), ("", "")}
+    assert "@Bob exported *the audit record*" in await said(bot, slack.admin, "audit")
+
+    home = await slack.open_home(slack.bob)
+    assert "For auditors" in home.shown and "Workspace secrets used" in home.shown
+    assert "Spend by person" not in home.shown and "MCP servers" not in home.shown
+    assert "built *greet*" in (await bot.open_modal(slack.bob, home, "Audit record")).shown
+    assert "Audit record" not in (await slack.open_home(slack.alice)).buttons
+    for command in ("disable greet", "mcp"):
+        assert "Only an admin" in await said(bot, slack.bob, command)
+
+    listing = await bot.command_reply(slack.bob, "audit")
+    await bot.restart(auditors="")
+    assert "Only an admin" in (await bot.click_reply(slack.bob, listing, "Export as CSV")).shown
+
+
+async def test_an_export_is_whole_or_refused(bot, slack, monkeypatch):
+    monkeypatch.setattr("tendril_bot.slack.audit.listeners.BATCH_ROWS", 2)
+    monkeypatch.setattr("tendril_bot.slack.audit.listeners.MAX_EXPORTED", 5)
+    await enter(bot, **dict.fromkeys("abcdé", "2026-04-10T06:00Z"))
+    assert [row["subject"] for row in await exported(bot, slack.admin)] == list("édcba")
+    listing = await bot.command_reply(slack.admin, "audit")
+    assert "more than 5 entries" in (await bot.click_reply(slack.admin, listing, "Export as CSV")).shown
+
+
+@pytest.mark.parametrize("formula", ["=1+1", "+1", "-1", "@SUM(A1)", "＝1", ' "=1', "\t=1", "\r=1", "a;=1", "a\n =1"])
+def test_no_cell_runs_in_a_spreadsheet_however_it_splits_the_line(formula):
+    written = as_csv([[formula, [formula], 'a, "b"', None, -1]])
+    [cells] = csv.reader(io.StringIO(written, newline=""))
+    assert [cell.replace("'", "") for cell in cells] == [formula, formula, 'a, "b"', "", "-1"]
+    assert not any(piece.strip(' "').startswith(tuple("=+-@＝")) for piece in re.split("[,;\t\r\n]", written[:-5]))

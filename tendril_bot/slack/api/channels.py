@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 import structlog
 
 from tendril_bot.domain import EVERYONE, Json, channel_audience, dm_audience
+from tendril_bot.domain.people import WebAddress
 from tendril_bot.slack.api.client import SlackClient, SlackFailure, SlackRefused
 
 T = TypeVar("T")
@@ -110,19 +111,6 @@ class Channel:
         if self.is_private:
             return channel_audience(self.id)
         return EVERYONE
-
-
-@dataclass(frozen=True)
-class WebAddress:
-    """Where a workspace is on the web. Slack's general address leads there too."""
-
-    url: str = "https://slack.com"
-
-    def link(self, channel: str, ts: str, thread: str | None) -> str:
-        link = f"{self.url}/archives/{channel}/p{ts.replace('.', '')}"
-        if thread and thread != ts:
-            return f"{link}?thread_ts={thread}&cid={channel}"
-        return link
 
 
 class Channels:

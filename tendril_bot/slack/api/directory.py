@@ -80,7 +80,7 @@ class Directory:
             raise Refusal("Sorry, I am not available to guests in this workspace. A full member can ask me for you.")
         if not profile.is_active:
             raise Refusal("This was asked in the name of an account that is deactivated.")
-        return Person(user, profile.name, profile.timezone, profile.is_admin)
+        return Person(user, profile.name, profile.timezone, profile.is_admin, user in self._settings.auditors)
 
     async def profile(self, user: str, max_age: float = FRESH_SECONDS, attempts: int = OUTAGE_ATTEMPTS) -> Profile:
         """Gives the last known profile if Slack cannot give a newer one. Raises `SlackFailure` if none is known."""

@@ -3,10 +3,10 @@
 import asyncio
 import re
 from bisect import bisect_left
-from datetime import date, datetime, time
 from time import monotonic
 
 from tendril_bot.domain import HOME, Caller, Definition, Json, Refusal
+from tendril_bot.domain.period import Period
 from tendril_bot.domain.text import clip, compact, count, well_formed
 from tendril_bot.running.built_ins import BuiltIn, Output
 from tendril_bot.running.context import RunContext
@@ -16,7 +16,7 @@ from tendril_bot.settings import MB, Settings
 from tendril_bot.slack.api.channels import Channel
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
-from tendril_bot.slack.builtins.paging import Pager, Period, Thread
+from tendril_bot.slack.builtins.paging import Pager, Thread
 from tendril_bot.slack.inbound import content
 from tendril_bot.slack.readers import Readership
 
@@ -246,29 +246,7 @@ async def _readable_channel(workspace: Workspace, caller: Caller, reference: str
 
 
 def period(args: Json, timezone: str) -> Period:
-    window = Period(
-        since=_moment(args, "since", timezone, time.min) or Period.since,
-        until=_moment(args, "until", timezone, time.max) or Period.until,
-    )
-    if window.since > window.until:
-        raise Refusal("`since` is later than `until`.")
-    return window
-
-
-def _moment(args: Json, name: str, timezone: str, time_of_day: time) -> float | None:
-    """A time with no offset is the asker's own. A date alone stands for the whole of that day."""
-    text = args.get(name, "").strip()
-    if not text:
-        return None
-    try:
-        if len(text) <= len("2026-01-31"):
-            moment = datetime.combine(date.fromisoformat(text), time_of_day)
-        else:
-            moment = datetime.fromisoformat(text.upper())
-        zone = local_time(0, timezone).tzinfo
-        return max(moment.replace(tzinfo=moment.tzinfo or zone).timestamp(), 1)
-    except (ValueError, OverflowError):
-        raise Refusal(f"`{name}` must be in ISO 8601, such as 2026-01-31 or 2026-01-31T09:00.") from None
+    return Period.parse(args.get("since", ""), args.get("until", ""), local_time(0, timezone).tzinfo)
 
 
 def explain(reason: str) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from tendril_bot.domain import Json
+from tendril_bot.domain.period import Period
 from tendril_bot.domain.text import count
 from tendril_bot.slack.api.client import NoRoom, SlackFailure, SlackRefused, next_cursor
 from tendril_bot.slack.api.workspaces import Workspace
@@ -20,15 +21,6 @@ MAX_CHARS = 10_000_000
 PAGE_SIZE = 500
 # The rest of the rate limit is kept for the threads in which people are asking something.
 RATE_SHARE = 0.9
-
-
-@dataclass(frozen=True)
-class Period:
-    since: float = 0
-    until: float = math.inf
-
-    def holds(self, message: Json) -> bool:
-        return self.since <= float(message["ts"]) <= self.until
 
 
 @dataclass
@@ -80,7 +72,9 @@ class Pager:
         messages, is_whole = await self._read("conversations.history", oldest=0)
         if not is_whole:
             self.reached = messages[-1]["ts"]
-        threads = [Thread(message) for message in messages if self._window.holds(message) or self._has_replies(message)]
+        threads = [
+            Thread(message) for message in messages if self._window.holds(message["ts"]) or self._has_replies(message)
+        ]
         self._room = MAX_MESSAGES - len(threads)
         return threads
 
@@ -104,11 +98,11 @@ class Pager:
 
     def _says_something(self, thread: Thread) -> bool:
         return bool(thread.replies) or (
-            self._window.holds(thread.root) and is_worth_reading(self._workspace, thread.root)
+            self._window.holds(thread.root["ts"]) and is_worth_reading(self._workspace, thread.root)
         )
 
     def _replies_in(self, messages: list[Json], root: Json) -> list[Json]:
-        replies = [message for message in messages if message["ts"] != root["ts"] and self._window.holds(message)]
+        replies = [message for message in messages if message["ts"] != root["ts"] and self._window.holds(message["ts"])]
         return [reply for reply in replies if is_worth_reading(self._workspace, reply)]
 
     async def add_replies(self, thread: Thread) -> bool:

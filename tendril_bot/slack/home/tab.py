@@ -6,6 +6,7 @@ from tendril_bot.domain import Caller, Json
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.approvals.views import DECISIONS, PERMISSIONS
+from tendril_bot.slack.audit import views as audit
 from tendril_bot.slack.home import views as home
 from tendril_bot.slack.home.views import Place
 from tendril_bot.slack.mcp.views import MCP_SERVERS
@@ -19,8 +20,8 @@ from tendril_bot.store.usage import REPORT_DAYS
 
 # Home has these in this order, with the tools after the first.
 PERSONAL = (DECISIONS, SCHEDULES, FACTS, SECRETS, PERMISSIONS)
-ADMIN = (ALL_SCHEDULES, oversight.SECRET_USES, oversight.SPEND, oversight.WITHOUT_MODEL, MCP_SERVERS)
-LISTINGS = {listing.name: listing for listing in (*PERSONAL, *ADMIN, TOOLS, MATCHES, oversight.AUDIT)}
+ADMIN = (ALL_SCHEDULES, audit.SECRET_USES, oversight.SPEND, oversight.WITHOUT_MODEL, MCP_SERVERS)
+LISTINGS = {listing.name: listing for listing in (*PERSONAL, *ADMIN, TOOLS, MATCHES, audit.AUDIT)}
 # Of each list. Where that is more than a view holds, all of them show fewer.
 HOME_ROWS = 10
 
@@ -33,8 +34,8 @@ async def publish_home(
     place, tools = await home.tool_list(viewer, place)
     allowances = home.allowances(await services.approvals.always_allowed(caller))
     usage = await own_usage(services, caller)
-    listings = (*PERSONAL, *ADMIN) if person.is_admin else PERSONAL
-    rows = {listing: await listing.rows(viewer, Window(0, HOME_ROWS)) for listing in listings}
+    overseen = [listing for listing in ADMIN if listing.is_open_to(person)]
+    rows = {listing: await listing.rows(viewer, Window(0, HOME_ROWS)) for listing in (*PERSONAL, *overseen)}
 
     def previews(listings: Iterable[PagedList], limit: int) -> list[Json]:
         body = []
@@ -44,8 +45,8 @@ async def publish_home(
 
     def draw(limit: int) -> list[Json]:
         body = [*notice, *previews(PERSONAL[:1], limit), *tools, *previews(PERSONAL[1:], limit), *allowances, *usage]
-        if person.is_admin:
-            body += [*oversight.admin_heading(), *previews(ADMIN, limit)]
+        if overseen:
+            body += [audit.heading(person), *previews(overseen, limit)]
         return body
 
     view = {"type": "home", "blocks": lists.fitted(draw, HOME_ROWS, lists.fits_view), "private_metadata": place.dump()}

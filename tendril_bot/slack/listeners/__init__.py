@@ -3,6 +3,7 @@
 from slack_bolt.async_app import AsyncApp
 
 from tendril_bot.slack.approvals import listeners as approvals
+from tendril_bot.slack.audit import listeners as audit
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.home import listeners as home
 from tendril_bot.slack.listeners import commands, installation, messages
@@ -24,6 +25,7 @@ _MODULES = (
     approvals,
     secrets,
     mcp,
+    audit,
     home,
     installation,
 )

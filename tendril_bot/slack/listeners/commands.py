@@ -11,9 +11,11 @@ from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext
 from tendril_bot.domain import Call, Invoke, Json, Message, Posting, Refusal
 from tendril_bot.domain.text import clip, count
 from tendril_bot.registry import check_args, parse_args
+from tendril_bot.slack.audit import listeners as audit
+from tendril_bot.slack.audit.views import USAGE as AUDIT_USAGE
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.home.tab import own_usage
-from tendril_bot.slack.inbound.content import MENTION, as_typed
+from tendril_bot.slack.inbound.content import as_typed
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_from_inbox
 from tendril_bot.slack.listeners.listings import show_listings
 from tendril_bot.slack.mcp import listeners as mcp
@@ -125,13 +127,6 @@ async def _usage(command: Interaction, rest: str) -> None:
         await command.show("Your usage", await own_usage(command.services, await command.in_private()))
 
 
-async def _audit(command: Interaction, rest: str) -> None:
-    query, _ = _first_word(rest)
-    if mention := MENTION.search(command.body["text"]):
-        query = f"@{mention[1]}"
-    await show_listings(command, oversight.AUDIT, query=query[:MAX_QUERY_CHARS])
-
-
 async def _ask_to_forget(command: Interaction, rest: str) -> None:
     if rest:
         # Whoever types `forget 12` means one fact, and must not be handed the button that deletes everything.
@@ -198,7 +193,7 @@ COMMANDS = (
     Command("forget", "delete your DM conversations, files, facts and private tools", _ask_to_forget),
     Command("disable NAME", "admins: stop it from running", partial(_manage, "disable"), changes=True),
     Command("enable NAME", "admins: let it run again", partial(_manage, "enable"), changes=True),
-    Command("audit [@PERSON or NAME]", "admins: who built, approved, ran or removed what", _audit),
+    Command(AUDIT_USAGE, "admins and auditors: who built, approved, ran or wrote what", audit.command),
     Command("transfer @FROM @TO", "admins: hand over all that someone keeps", transfer_command, changes=True),
     Command("mcp", "admins: add, list or remove MCP servers, and tick their reads", mcp.command),
     Command("help", "this list", _help),

@@ -7,10 +7,10 @@ from functools import partial
 import structlog
 
 from tendril_bot.domain import EVERYONE, Json, Message, Person, Run
+from tendril_bot.domain.people import WebAddress
 from tendril_bot.domain.text import head_and_tail
 from tendril_bot.schedules.notices import Notice, buttons
 from tendril_bot.schedules.timing import describe, describe_firing
-from tendril_bot.slack.api.channels import WebAddress
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.views import blocks
 from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window

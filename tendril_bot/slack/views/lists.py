@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TypeVar
 
-from tendril_bot.domain import Caller, Json, Refusal
+from tendril_bot.domain import Caller, Json, Person, Refusal
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.views import blocks
@@ -148,9 +148,19 @@ class PagedList:
     # What to say if it has no rows. With nothing to say, Home leaves it out.
     empty: str = ""
     for_admins: bool = False
+    # Admins read these too.
+    for_auditors: bool = False
 
     async def rows(self, viewer: Viewer, window: Window) -> Rows:
         """Checks the right on every page, since a button outlasts the right that it was drawn for."""
-        if self.for_admins and not viewer.caller.person.is_admin:
-            raise Refusal("Only an admin can see this. Ask one.")
+        self.require_reader(viewer.caller.person)
         return await self.load(viewer, window)
+
+    def is_open_to(self, person: Person) -> bool:
+        if self.for_auditors:
+            return person.is_admin or person.is_auditor
+        return person.is_admin or not self.for_admins
+
+    def require_reader(self, person: Person) -> None:
+        if not self.is_open_to(person):
+            raise Refusal("Only an admin can see this. Ask one.")

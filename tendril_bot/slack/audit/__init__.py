@@ -1,0 +1,1 @@
+"""The audit record in Slack, for admins and auditors."""
