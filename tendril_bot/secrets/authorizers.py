@@ -10,6 +10,7 @@ from tendril_bot.domain.text import clip
 from tendril_bot.gateway import injector
 from tendril_bot.gateway.injector import placeholder
 from tendril_bot.gateway.outgoing import Outgoing
+from tendril_bot.secrets.fields import MAX_READ_CHARS
 from tendril_bot.secrets.kinds import KINDS
 from tendril_bot.secrets.kinds.base import Use
 from tendril_bot.secrets.reads import is_read
@@ -146,6 +147,13 @@ async def _admit(use: Use, request: Outgoing, writes: bool) -> bool:
     if not reads and not writes:
         raise Refusal(
             f"The secret {secret.name} is sent only with {reads_of(secret)}, because this tool does not declare that"
-            " it writes. Register it again with definition.writes set to true."
+            f" it writes. Register it again with definition.writes set to true.{_reads_hint(secret, request)}"
         )
     return reads
+
+
+def _reads_hint(secret: Secret, request: Outgoing) -> str:
+    if request.method != "POST" or KINDS[secret.kind].value_has_host:
+        return ""
+    rule = f"POST {clip(request.url.raw_path, MAX_READ_CHARS)}"
+    return f' If the request only searches, do not: ask the secret\'s owner to set it with --reads "{rule}".'

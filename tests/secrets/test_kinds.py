@@ -37,6 +37,12 @@ async def test_a_secret_url_is_called_and_never_shown(desk, site):
     assert "is of the kind url" in misused.text
 
 
+async def test_a_post_that_is_refused_as_a_write_names_the_rule_that_would_make_it_a_read(desk, site):
+    await desk.set("dummy", site.host)
+    search, delete = await desk.fetch(request(f"{site.url}/v2/search?q=1", "POST"), request(site.url, "DELETE"))
+    assert '--reads "POST /v2/search"' in search.text and "--reads" not in delete.text
+
+
 async def test_a_token_goes_only_to_its_hosts_and_never_in_a_body(desk, site, other):
     site.page("/token", TOKEN)
     options = Options(client_id="id", token_url=f"{site.url}/token")
