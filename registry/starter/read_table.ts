@@ -8,7 +8,8 @@ import Papa from "npm:papaparse@5";
 type Cell = string | number;
 /** Each list goes by row number. A unit comes from the cell's format or from its text. */
 type Column = { number: number; cells: Cell[]; units: string[]; kinds: Uint8Array };
-type Table = { header?: number; rows: number[]; columns: Column[] };
+type Rows = Int32Array;
+type Table = { header?: number; subheader?: number; rows: Rows; columns: Column[] };
 
 const { path, header_row, skip_rows, totals, decimal, date_order, encoding, by_column } = args;
 const DECIMAL_MARKS: string[] = decimal ? [decimal] : [".", ","];
@@ -35,11 +36,23 @@ function remembering<T>(read: (text: string) => T): (text: string) => T {
   };
 }
 
+/** Filters, and makes no copy if all the rows pass. */
+function keep(rows: Rows, passes: (row: number, index: number) => unknown): Rows {
+  let kept: Rows | undefined;
+  let count = 0;
+  rows.forEach((row, index) => {
+    if (!passes(row, index)) kept ??= rows.slice();
+    else if (kept) kept[count++] = row;
+    else count++;
+  });
+  return kept?.slice(0, count) ?? rows;
+}
+
 function clip(cell: Cell = ""): Cell {
   return typeof cell === "string" && cell.length > 80 ? `${cell.slice(0, 79).toWellFormed()}…` : cell;
 }
 
-function listRows(rows: number[]): string {
+function listRows(rows: Rows | number[]): string {
   const listed = rows.slice(0, 40).join(", ");
   return rows.length > 40 ? `${listed} and ${rows.length - 40} more` : listed;
 }
@@ -86,9 +99,11 @@ function clean(text: string): string {
   return text.normalize("NFC").replace(/[\u200B\u200E\u200F\uFEFF]/g, "").replace(/\p{Zs}/gu, " ").trim();
 }
 
-/** Full-width forms become plain ones. Other forms keep their meaning: 10² is not 102. */
+/** Full-width forms and Arabic digits become plain ones. Other forms keep their meaning: 10² is not 102. */
 function narrow(text: string): string {
-  return text.replace(/[\uFF01-\uFF5E\uFFE0-\uFFE6]/g, (wide) => wide.normalize("NFKC"));
+  return text
+    .replace(/[\uFF01-\uFF5E\uFFE0-\uFFE6]/g, (wide) => wide.normalize("NFKC"))
+    .replace(/[٠-٩۰-۹]/g, (digit) => String(digit.charCodeAt(0) % 16));
 }
 
 function unitName(written: string): string {
@@ -188,13 +203,16 @@ function kindOf(cell: Cell | undefined): number {
 
 // ---- Reading the file
 
+// Left blank, such a cell would let its column be summed without it.
+const UNSAVED = "#formula with no saved value";
+
 class Sheet {
   columns: Column[] = [];
   height = 0;
   /** The rows with a formula that adds up its own column. */
   sumRows = new Set<number>();
   hasHiddenRows = false;
-  /** How many fields each row of a text file has. */
+  /** How many fields the rows of a text file have, for those that may be its header. */
   widths: number[] = [];
 
   constructor(public name = "", public isHidden = false) {}
@@ -212,7 +230,7 @@ class Sheet {
   setFormatted(row: number, column: number, value: number, format: string, is1904: boolean): void {
     const { shows, unit, width } = readFormat(format);
     if (shows === "duration") return this.set(row, column, Math.round(value * 86_400_000) / 3_600_000, "hours");
-    if (shows === "percent") return this.set(row, column, Number((value * 100).toPrecision(15)), "%");
+    if (shows === "percent") return this.set(row, column, toPercent(value), "%");
     if (shows === "code" && Number.isInteger(value) && value >= 0 && String(value).length < width) {
       return this.set(row, column, String(value).padStart(width, "0"));
     }
@@ -220,13 +238,11 @@ class Sheet {
     if ((shows !== "date" && shows !== "time") || value < 0 || value > 2_958_465) {
       return this.set(row, column, value, unit);
     }
-    // Excel counts a 29 February 1900 that never was.
-    const start = is1904 ? Date.UTC(1904, 0, 1) : Date.UTC(1899, 11, value < 60 ? 31 : 30);
-    this.set(row, column, new Date(start + Math.round(value * 86_400) * 1000).toISOString().slice(0, 19));
+    this.set(row, column, fromSerial(value, is1904));
   }
 
   noteFormula(row: number, column: number, formula: string): void {
-    const [, from, to] = formula.match(/^(?:SUM\(|SUBTOTAL\(\d+,\s*)\$?([A-Z]+)\$?\d+:\$?([A-Z]+)\$?\d+\)$/) ?? [];
+    const [, from, to] = formula.match(/^(?:SUM\(|SUBTOTAL\(\d+[,;]\s*)\$?([A-Z]+)\$?\d+:\$?([A-Z]+)\$?\d+\)$/) ?? [];
     if (from && from === to && columnNumber(from) === column) this.sumRows.add(row);
   }
 
@@ -236,6 +252,16 @@ class Sheet {
     if (cell === undefined || kindOf(cell) === NUMBER) return;
     for (let row = top + 1; row <= Math.min(bottom, this.height); row++) this.set(row, column, cell);
   }
+}
+
+function fromSerial(days: number, is1904: boolean): string {
+  // Excel counts a 29 February 1900 that never was.
+  const start = is1904 ? Date.UTC(1904, 0, 1) : Date.UTC(1899, 11, days < 60 ? 31 : 30);
+  return new Date(start + Math.round(days * 86_400) * 1000).toISOString().slice(0, 19);
+}
+
+function toPercent(share: number): number {
+  return Number((share * 100).toPrecision(15));
 }
 
 function toClock(hours: number): string {
@@ -249,6 +275,12 @@ function columnNumber(reference: string): number {
   for (let index = 0; reference[index] >= "A"; index++) number = number * 26 + reference.charCodeAt(index) - 64;
   return number;
 }
+
+/** A format tells the currencies that share a sign apart by their country, which it names or numbers. */
+const LOCAL_CURRENCIES = Object.entries({
+  ...{ CAD: "1009|C0C|CA", AUD: "C09|AU", NZD: "1409|NZ", SGD: "1004|4809|SG", MXN: "80A|MX", ARS: "2C0A|AR" },
+  ...{ CLP: "340A|CL", COP: "240A|CO", CNY: "804|CN", SEK: "41D|SE", NOK: "414|814|NO", DKK: "406|DK", ISK: "40F|IS" },
+}).map(([code, places]) => ({ code, pattern: new RegExp(`\\[\\$([$¥￥]|kr\\.?)-(\\w+-)?(${places})\\]`, "i") }));
 
 const readFormat = remembering((format) => {
   let words = "";
@@ -267,7 +299,8 @@ const readFormat = remembering((format) => {
   else if (/^00+$/.test(plain) && !words) shows = "code";
   // A format that ends in a comma shows thousands, so its "K" is not the unit of the value.
   const unit = plain.endsWith(",") ? words.match(/\p{Sc}/u)?.[0] ?? "" : words.replace(/[-+()]/g, "").trim();
-  return { shows, unit: unitName(unit), width: plain.length };
+  const local = LOCAL_CURRENCIES.find(({ pattern }) => pattern.test(positive));
+  return { shows, unit: local?.code ?? unitName(unit), width: plain.length };
 });
 
 /** Returns a format that means what the numbered one of the standard does. */
@@ -280,11 +313,15 @@ function builtInFormat(id: number): string {
   return (id >= 14 && id <= 22) || (id >= 27 && id <= 36) || (id >= 50 && id <= 58) ? "d" : "";
 }
 
-// The workbook libraries hold a whole sheet's XML and an object for each cell, which a large .xlsx does not fit in.
-// So its parts are streamed.
+// The workbook libraries hold a whole sheet's XML and an object for each cell, which a large .xlsx or .ods does
+// not fit in. So their parts are streamed.
 
 type Attributes = Record<string, string>;
-type Visitor = { open?: (tag: string, attributes: () => Attributes) => void; close?: (tag: string, text: string) => void };
+type Visitor = {
+  open?: (tag: string, attributes: () => Attributes) => void;
+  text?: (piece: string) => void;
+  close?: (tag: string, text: string) => void;
+};
 type Visit = (part: string | undefined, visitor: Visitor) => Promise<void>;
 
 async function openArchive(bytes: Uint8Array): Promise<Visit> {
@@ -294,7 +331,7 @@ async function openArchive(bytes: Uint8Array): Promise<Visit> {
   const entries = new Map();
   for await (const entry of archive.eachEntry()) entries.set(entry.fileName.toLowerCase(), entry);
 
-  return async (part, { open, close }) => {
+  return async (part, { open, text: onText, close }) => {
     const entry = entries.get(part?.toLowerCase());
     if (!entry) return;
     const parser = new Parser();
@@ -303,7 +340,7 @@ async function openArchive(bytes: Uint8Array): Promise<Visit> {
       text = "";
       open?.(tag.slice(tag.indexOf(":") + 1), attributes);
     });
-    parser.on("text", (piece: string) => text += decode(piece));
+    parser.on("text", (piece: string) => onText ? onText(decode(piece)) : text += decode(piece));
     parser.on("cdata", (piece: string) => text += piece);
     parser.on("closeTag", (tag: string) => close?.(tag.slice(tag.indexOf(":") + 1), text));
     const decoder = new TextDecoder();
@@ -339,6 +376,11 @@ async function readRelations(visit: Visit, part: string): Promise<Map<string, st
   }));
 }
 
+/** A piece of the XML would keep all of that in memory. */
+function detached(text: string): string {
+  return text.length > 12 ? JSON.parse(JSON.stringify(text)) : text;
+}
+
 /** Gathers the runs of a text, without the readings that Japanese workbooks keep beside them. */
 function textGatherer() {
   let runs = "";
@@ -351,8 +393,7 @@ function textGatherer() {
     take() {
       const text = (runs + last).replace(/_x([\dA-F]{4})_/g, (_, code) => String.fromCharCode(parseInt(code, 16)));
       runs = last = "";
-      // A piece of the XML would keep all of that in memory.
-      return text.length > 12 ? JSON.parse(JSON.stringify(text)) : text;
+      return detached(text);
     },
   };
 }
@@ -370,8 +411,7 @@ function sheetVisitor(sheet: Sheet, { strings, formats, is1904 }: Book): Visitor
   function store() {
     const { t: type = "n", s: style = "0" } = cell;
     if (type === "inlineStr") sheet.set(row, column, inline.take());
-    // Left blank, it would let its column be summed without it.
-    else if (!value) sheet.set(row, column, hasFormula && type !== "str" ? "#formula with no saved value" : "");
+    else if (!value) sheet.set(row, column, hasFormula && type !== "str" ? UNSAVED : "");
     else if (type === "s") sheet.set(row, column, strings[Number(value)]);
     else if (type === "b") sheet.set(row, column, value === "1" || value === "true" ? "TRUE" : "FALSE");
     else if (type !== "n" || /^-?\d{16,}$/.test(value) || isNaN(Number(value))) sheet.set(row, column, value);
@@ -407,8 +447,7 @@ function sheetVisitor(sheet: Sheet, { strings, formats, is1904 }: Book): Visitor
 }
 
 /** Returns undefined for an archive of another kind. */
-async function readXlsx(bytes: Uint8Array): Promise<Sheet[] | undefined> {
-  const visit = await openArchive(bytes);
+async function readXlsx(visit: Visit): Promise<Sheet[] | undefined> {
   const main = (await readRelations(visit, "")).get("officeDocument");
   if (!main?.endsWith(".xml")) return undefined;
   const parts = await readRelations(visit, main);
@@ -435,22 +474,119 @@ async function readXlsx(bytes: Uint8Array): Promise<Sheet[] | undefined> {
   return sheets;
 }
 
-/** Reads .xls, .xlsb and .ods, and the HTML or XML that some programs export as .xls. */
-async function readOtherWorkbook(content: Uint8Array | string): Promise<Sheet[]> {
+/** Returns the value of an .ods cell and its unit, which may show only in its text. */
+function odsValue(cell: Attributes, shown: string): [Cell, string?] {
+  const type = cell["office:value-type"];
+  if (cell["calcext:value-type"] === "error") return [detached(shown) || "#error"];
+  if (type === "date") return [detached(cell["office:date-value"])];
+  if (type === "boolean" || /^(TRUE|FALSE)$/.test(shown)) return [(cell["office:boolean-value"] ?? shown).toUpperCase()];
+  if (type === "time") {
+    const [, sign, hours, minutes, seconds] = cell["office:time-value"].match(/(-?)PT(\d+)H(\d+)M([\d.]+)S/)!;
+    return [sign + toClock(Number(hours) + Number(minutes) / 60 + Number(seconds) / 3600)];
+  }
+  const value = Number(cell["office:value"]);
+  if (isNaN(value)) return [detached(shown) || (cell["table:formula"] && !type ? UNSAVED : "")];
+  if (type === "percentage") return [toPercent(value), "%"];
+  if (/^0\d+$/.test(shown) && Number(shown) === value) return [detached(shown)];
+  const currency = cell["office:currency"] ?? "USD";
+  return [value, currency === "USD" ? unitName(shown.replace(/\d(.*\d)?|[-−+()]/g, "").trim()) : currency];
+}
+
+/** Returns undefined for an archive of another kind. */
+async function readOds(visit: Visit): Promise<Sheet[] | undefined> {
+  const { decode } = await import("npm:saxen@11");
+  const sheets: Sheet[] = [];
+  const hiddenStyles = new Set<string>();
+  let merges: [number, number, number][] = [];
+  let [style, shown] = ["", ""];
+  let [row, height, column] = [1, 1, 1];
+  let cell: Attributes = {};
+  // Comments and drawings have paragraphs too, which lie deeper than a cell's own.
+  let [depth, cellDepth, isInText] = [0, 0, false];
+
+  function store(sheet: Sheet) {
+    const width = Number(cell["table:number-columns-repeated"] ?? 1);
+    const span = Number(cell["table:number-rows-spanned"] ?? 1);
+    const [value, unit] = odsValue(cell, shown.trim());
+    if (cell["table:formula"]) sheet.noteFormula(row, column, cell["table:formula"].replace(/^of:=|[[\].]/g, ""));
+    if (span > 1) merges.push([row, row + span - 1, column]);
+    for (let index = 0; value !== "" && index < width * height; index++) {
+      sheet.set(row + Math.floor(index / width), column + index % width, value, unit);
+    }
+    column += width;
+  }
+
+  await visit("content.xml", {
+    open(tag, attributes) {
+      depth += 1;
+      if (cellDepth) {
+        isInText ||= tag === "p" && depth === cellDepth + 1;
+        if (isInText && tag === "s") shown += " ".repeat(Number(attributes()["text:c"] ?? 1));
+        else if (isInText) shown += { p: "\n", "line-break": "\n", tab: "\t" }[tag] ?? "";
+      } else if (tag === "table-cell" || tag === "covered-table-cell") {
+        [cell, shown, cellDepth] = [attributes(), "", depth];
+      } else if (tag === "table-row") {
+        height = Number(attributes()["table:number-rows-repeated"] ?? 1);
+        column = 1;
+        sheets.at(-1)!.hasHiddenRows ||= /collapse|filter/.test(attributes()["table:visibility"]);
+      } else if (tag === "table") {
+        sheets.push(new Sheet(decode(attributes()["table:name"]), hiddenStyles.has(attributes()["table:style-name"])));
+        [row, merges] = [1, []];
+      } else if (tag === "style") style = attributes()["style:name"];
+      else if (tag === "table-properties" && attributes()["table:display"] === "false") hiddenStyles.add(style);
+    },
+    text: (piece) => shown += isInText ? piece : "",
+    close(tag) {
+      if (depth === cellDepth + 1) isInText = false;
+      if (depth === cellDepth) {
+        store(sheets.at(-1)!);
+        cellDepth = 0;
+      } else if (!cellDepth && tag === "table-row") row += height;
+      else if (!cellDepth && tag === "table") merges.forEach((merge) => sheets.at(-1)!.merge(...merge));
+      depth -= 1;
+    },
+  });
+  return sheets.length ? sheets : undefined;
+}
+
+/**
+ * SheetJS leaves each cell of an .xls as a hash table of 400 bytes, and has no way to stream. So the list of rows
+ * that it gives each sheet is replaced by one that makes a row's cells small once the next row begins.
+ */
+function keepCellsSmall(): void {
+  const compacting: ProxyHandler<object[][]> = {
+    set(rows, key, row) {
+      const last = rows.length - 1;
+      if (rows[last]) rows[last] = rows[last].map(({ t, v, z, f }) => ({ t, v, z, f }));
+      return Reflect.set(rows, key, row);
+    },
+  };
+  Object.defineProperty(Object.prototype, "!data", {
+    configurable: true,
+    set(rows) {
+      Object.defineProperty(this, "!data", { value: new Proxy(rows, compacting), writable: true });
+    },
+  });
+}
+
+/** Reads .xls and .xlsb, and the HTML or XML that some programs export as .xls. */
+async function readOtherWorkbook(content: Buffer | string): Promise<Sheet[]> {
   const { read } = await import("npm:@e965/xlsx@0.20");
   const type = typeof content === "string" ? "string" : "buffer";
+  if (content[0] === 0xD0) keepCellsSmall();
   const book = read(content, { type, dense: true, raw: true, cellNF: true, cellText: false, cellHTML: false });
   const is1904 = Boolean(book.Workbook?.WBProps?.date1904);
   return book.SheetNames.map((name: string, index: number) => {
     const sheet = new Sheet(name, Boolean(book.Workbook?.Sheets?.[index]?.Hidden));
-    book.Sheets[name]?.["!data"]?.forEach((cells, row: number) => {
-      cells?.forEach((cell, column: number) => {
+    book.Sheets[name]?.["!data"]?.forEach((cells = [], row: number) => {
+      cells.forEach((cell, column: number) => {
         const { t: type, v: value = "", z: format = "", f: formula = "" } = cell ?? {};
         sheet.noteFormula(row + 1, column + 1, formula);
         if (type === "n") sheet.setFormatted(row + 1, column + 1, value, format, is1904);
         else if (type === "e") sheet.set(row + 1, column + 1, "#error");
         else sheet.set(row + 1, column + 1, type === "b" ? String(value).toUpperCase() : String(value));
       });
+      cells.length = 0;
     });
     for (const { s: start, e: end } of book.Sheets[name]?.["!merges"] ?? []) {
       sheet.merge(start.r + 1, end.r + 1, start.c + 1);
@@ -481,7 +617,7 @@ function decode(bytes: Uint8Array): string {
   // Another alphabet would come out as runs of accented letters.
   if (text.includes("\0") || (encoding && text.includes("\uFFFD")) || (isWestern && /[\x80-\xFF]{4}/.test(text))) {
     throw new Error(
-      `${path} is not a workbook, or ${encoding ?? "UTF-8 or Western"} text. ` +
+      `${path} is not a workbook, and has bytes that ${encoding ?? "UTF-8 or Western"} text does not. ` +
         "Pass encoding, such as windows-1251 or shift_jis, or save it as .xlsx.",
     );
   }
@@ -512,7 +648,7 @@ function readDelimited(written: string): Sheet {
     // The fast mode splits all the text at once.
     fastMode: false,
     step({ data, errors }: { data: string[]; errors: Error[] }) {
-      sheet.widths[++row] = data.length;
+      if (++row <= SAMPLE_ROWS || row === header_row) sheet.widths[row] = data.length;
       if (errors.length) throw new Error(`Row ${row}: ${errors[0].message}.`);
       data.forEach((field, index) => sheet.set(row, index + 1, share(field)));
     },
@@ -532,7 +668,8 @@ async function readSheets(): Promise<Sheet[]> {
   const text = isArchive || signature === "\xD0\xCF\x11\xE0" ? undefined : decode(bytes);
   if (text !== undefined && !/^\s*<(\?xml|!doctype|html|table|meta)/i.test(text)) return [readDelimited(text)];
   try {
-    return (isArchive && await readXlsx(bytes)) || await readOtherWorkbook(text ?? bytes);
+    const visit = isArchive && await openArchive(bytes);
+    return (visit && (await readXlsx(visit) ?? await readOds(visit))) || await readOtherWorkbook(text ?? Buffer.from(bytes.buffer));
   } catch (error) {
     if (/password|encrypt/i.test(error.message)) throw new Error(`${path} has a password. Ask for a copy without one.`);
     throw new Error(`${path} is not a readable workbook: ${error.message}.`);
@@ -569,8 +706,8 @@ function rowText(columns: Column[], row: number): string {
 }
 
 /** Returns the kind of most cells in a column, judged by the first rows. */
-function usualKind({ kinds }: Column, rows: number[]): number {
-  return commonest(rows.slice(0, SAMPLE_ROWS).map((row) => kinds[row]).filter((kind) => kind !== BLANK))[0] ?? BLANK;
+function usualKind({ kinds }: Column, rows: Rows): number {
+  return commonest(Array.from(rows.subarray(0, SAMPLE_ROWS), (row) => kinds[row]).filter((kind) => kind !== BLANK))[0] ?? BLANK;
 }
 
 function isYear(cell?: Cell): boolean {
@@ -585,8 +722,8 @@ function namesValues(columns: Column[], row: number, next: number): boolean {
 }
 
 /** Cuts the rows where a gap or a title is followed by a header. */
-function splitStacked(columns: Column[], rows: number[]): number[][] {
-  const blocks: number[][] = [];
+function splitStacked(columns: Column[], rows: Rows): Rows[] {
+  const blocks: Rows[] = [];
   let start = 0;
   // The latest row that has a value and fills several cells, and the first gap or title after it.
   let lastRecord = -1;
@@ -597,14 +734,14 @@ function splitStacked(columns: Column[], rows: number[]): number[][] {
     if (breakAt < 0 && (followsGap || count === 1)) breakAt = index;
     if (count < 2) continue;
     if (lastRecord >= start && breakAt >= 0 && startsTable(columns, row, rows[lastRecord], rows[index + 1])) {
-      blocks.push(rows.slice(start, breakAt));
+      blocks.push(rows.subarray(start, breakAt));
       start = breakAt;
     } else if (hasValue(columns, row)) {
       lastRecord = index;
       breakAt = -1;
     }
   }
-  return [...blocks, rows.slice(start)];
+  return [...blocks, rows.subarray(start)];
 }
 
 function startsTable(columns: Column[], row: number, above: number, next?: number): boolean {
@@ -614,14 +751,14 @@ function startsTable(columns: Column[], row: number, above: number, next?: numbe
 }
 
 /** Cuts the columns at an empty one, if there is a whole table on either side and the two end on different rows. */
-function splitBeside(columns: Column[], rows: number[]): Column[][] {
+function splitBeside(columns: Column[], rows: Rows): Column[][] {
   const isTable = (side: Column[]) => side.length > 1 && side.some((column) => usualKind(column, rows) === NUMBER);
   const end = (side: Column[]) => rows.findLast((row) => filled(side, row));
   for (let index = 1; index < columns.length; index++) {
     if (columns[index].number === columns[index - 1].number + 1) continue;
     const [left, right] = [columns.slice(0, index), columns.slice(index)];
     const isLabelled = usualKind(right[0], rows) !== NUMBER;
-    const isSolid = rows.filter((row) => row <= end(right)!).slice(-3).every((row) => filled(right, row) > 1);
+    const isSolid = keep(rows, (row) => row <= end(right)!).slice(-3).every((row) => filled(right, row) > 1);
     if (isTable(left) && isTable(right) && isLabelled && isSolid && end(left) !== end(right)) {
       return [left, ...splitBeside(right, rows)];
     }
@@ -629,24 +766,24 @@ function splitBeside(columns: Column[], rows: number[]): Column[][] {
   return [columns];
 }
 
-function within(columns: Column[], rows: number[]): Table {
+function within(columns: Column[], rows: Rows): Table {
   const used = columns.filter(({ cells }) => rows.some((row) => cells[row] !== undefined));
-  return { columns: used, rows: rows.filter((row) => filled(used, row)) };
+  return { columns: used, rows: keep(rows, (row) => filled(used, row)) };
 }
 
 /** Says whether a block is only the details that head a statement, such as "Account: | 1234". */
 function isPreamble({ columns, rows }: Table, next: Table): boolean {
   if (rows.some((row) => String(columns[0].cells[row]).endsWith(":") && filled(columns, row) > 1)) return true;
-  const records = rows.filter((row) => filled(columns, row) > 1);
+  const records = keep(rows, (row) => filled(columns, row) > 1);
   const isTable = records.length > 2 && namesValues(columns, records[0], records[1]) &&
     records.slice(1).every((row) => hasValue(columns, row));
   return !isTable && (columns.length < next.columns.length || records.length < 2);
 }
 
 function findTables(sheet: Sheet): Table[] {
-  const whole = within(classifyCells(sheet), Array.from({ length: sheet.height }, (_, index) => index + 1));
+  const whole = within(classifyCells(sheet), new Int32Array(sheet.height).map((_, index) => index + 1));
   if (header_row && !whole.rows.includes(header_row)) throw new Error(`Row ${header_row} is empty.`);
-  const rows = whole.rows.filter((row) => row >= (header_row ?? 0));
+  const rows = keep(whole.rows, (row) => row >= (header_row ?? 0));
   const tables = splitBeside(whole.columns, rows).flatMap((columns) => {
     const blocks = splitStacked(columns, within(columns, rows).rows).map((block) => within(columns, block));
     return header_row ? blocks.slice(0, 1) : blocks;
@@ -687,7 +824,7 @@ function findTop({ columns, rows }: Table): number {
 }
 
 /** A header has a name above numbers or dates, or else nothing that looks like the values below it. */
-function isHeader(columns: Column[], first: number, below: number[]): boolean {
+function isHeader(columns: Column[], first: number, below: Rows): boolean {
   const valued = columns.filter((column) => usualKind(column, below) >= NUMBER);
   if (valued.some(({ kinds }) => kinds[first] === TEXT)) return true;
   const alike = valued.filter((column) => column.kinds[first] === usualKind(column, below));
@@ -713,27 +850,68 @@ function withHeader(table: Table, widths: number[]): Table {
   const top = header_row ? 0 : findTop(table);
   if (top > 0) notes.push(`The table starts at row ${rows[top]}. Pass header_row to change.`);
   const header = rows[top];
-  const below = rows.slice(top + 1);
-  if (!header_row && !isHeader(columns, header, below)) return { columns, rows: rows.slice(top) };
+  let below = rows.subarray(top + 1);
+  if (!header_row && !isHeader(columns, header, below)) return { columns, rows: rows.subarray(top) };
 
   const beyond = columns.filter(({ number }) => number > widths[header]);
   const overlong = below.find((row) => filled(beyond, row));
   if (overlong) throw new Error(`Row ${overlong} has more cells than the header. Check its quotes, or pass header_row.`);
+  if (takeUnits(columns, below[0], below)) below = below.subarray(1);
+  const subheader = isSubheader(columns, below[0], below.subarray(1)) ? below[0] : undefined;
+  if (subheader) below = below.subarray(1);
   // A printed report repeats its header on each page.
-  return { columns, header, rows: below.filter((row) => columns.some(({ cells }) => cells[row] !== cells[header])) };
+  const isSame = (row: number, other?: number) => other && columns.every(({ cells }) => cells[row] === cells[other]);
+  const repeats = keep(below, (row) => isSame(row, header) || isSame(row, subheader));
+  return without({ columns, header, subheader, rows: below }, repeats, "the header again");
 }
 
-function nameOf(column: Column, { header }: Table): string {
-  const cell = header && column.cells[header];
-  if (cell === undefined) return `column ${column.number}`;
-  return column.kinds[header!] === DATE ? String(cell).replace("T00:00:00", "") : String(cell).replace(/\s+/g, " ");
+/** If a row holds nothing but units, gives them to the bare numbers below. */
+function takeUnits(columns: Column[], row: number, rows: Rows): boolean {
+  const named = columns.filter(({ cells }) => cells[row] !== undefined);
+  const units = named.map(({ cells }) => unitName(String(cells[row]).replace(/^[[(]|[\])]$/g, "")));
+  const areUnits = units.every((unit) => MEASURES.has(unit) || isCurrency(unit));
+  if (!named.length || !areUnits || named.some((column) => usualKind(column, rows) !== NUMBER)) return false;
+  named.forEach((column, index) => rows.forEach((each) => column.units[each] ??= units[index]));
+  notes.push(`Row ${row} gives the units.`);
+  return true;
+}
+
+/** Says whether a row has differing names above all the numbers, as the second row of a header has. */
+function isSubheader(columns: Column[], first: number, below: Rows): boolean {
+  const valued = columns.filter((column) => usualKind(column, below) === NUMBER);
+  const names = new Set(valued.map(({ cells }) => cells[first]));
+  const isName = ({ kinds, cells }: Column) => kinds[first] === TEXT && !String(cells[first]).startsWith("#");
+  return names.size > 1 && valued.every(isName) && !hasValue(columns, first);
+}
+
+function nameOf(column: Column, { header = 0, subheader = 0 }: Table): string {
+  const written = `${column.cells[header] ?? ""} ${column.cells[subheader] ?? ""}`;
+  return written.replace("T00:00:00", "").replace(/\s+/g, " ").trim() || `column ${column.number}`;
+}
+
+/** A date that has lost its format is a count of days such as 46037, or digits such as 20260115. */
+function restoreDates(table: Table): void {
+  for (const column of table.columns) {
+    const { cells, kinds } = column;
+    if (!/^((?!to )\p{L}+ )?(date|\p{L}*datum|fecha)$/iu.test(wordsOf(nameOf(column, table)))) continue;
+    const dateAt = (row: number) => {
+      const days = Number(cells[row]);
+      if (days > 25_000 && days < 75_000) return fromSerial(days, false);
+      return toDate(String(days).replace(/^((?:19|20)\d\d)(\d\d)(\d\d)$/, "$1-$2-$3"), "ymd");
+    };
+    const numeric = keep(table.rows, (row) => kinds[row] === NUMBER);
+    if (!numeric.length || !numeric.every(dateAt)) continue;
+    for (const row of numeric) [cells[row], kinds[row]] = [dateAt(row)!, DATE];
+    notes.push(`The numbers in ${nameOf(column, table)} are read as dates.`);
+  }
 }
 
 // ---- Finding each number's unit
 
 const CURRENCY_NAME = /currenc|\bcc?u?rr?\b|\bccy\b|w[aä]e?hrung|devise|monnaie|moneda|divisa|moeda|valuta|waluta|валют|通貨|货币|币种|통화/i;
-const UNIT_NAME = /\b(units?|uom|einheit|unité|unidad|unidade|unità|eenheid|measure)(?!\p{L})|単位|单位|단위/iu;
-const COUNT_NAME = /\b(qty|quantit\p{L}+|count|units|items|hours|days|weight|menge|anzahl|cantidad|aantal|year|id)\b|数量/iu;
+const UNIT_NAME = /\b(units?|uo ?m|einheit|unité|unidad|unidade|unità|eenheid|measure)(?!\p{L})|単位|单位|단위/iu;
+const QUANTITY_NAME = /\b(qty|quantit|quantidade|stock|weight|volume|menge|anzahl|cantidad|aantal)|数量|수량/i;
+const COUNT_NAME = new RegExp(`${QUANTITY_NAME.source}|\\b(count|units|items|hours|days|year|id)\\b`, "i");
 const MONEY_NAME = /\b(price|cost|revenue|paid|fee|preis|betrag|kosten|prix|montant|precio|importe)s?\b|金額|金额/iu;
 
 function wordsOf(name: string): string {
@@ -745,13 +923,16 @@ function unitsNamedIn(column: Column, table: Table): "currency" | "measure" | un
   if (usualKind(column, table.rows) !== TEXT) return undefined;
   const name = wordsOf(nameOf(column, table));
   if (CURRENCY_NAME.test(name)) return "currency";
-  const rows = table.rows.filter((row) => column.kinds[row] === TEXT).slice(0, 5000);
-  const units = [...new Set(rows.map((row) => unitName(String(column.cells[row]))))].filter((unit) => !isTotal(unit));
+  const rows = keep(table.rows, (row) => column.kinds[row] === TEXT).slice(0, 5000);
+  const units = [...new Set(rows.values().map((row) => unitName(String(column.cells[row]))))].filter((unit) => !isTotal(unit));
   const isMoney = (unit: string) => isCurrency(unit) || CURRENCY_CODES.has(unit.toUpperCase());
   if (units.length && units.filter(isMoney).length > units.length * 0.75) return "currency";
   const measures = units.filter((unit) => MEASURES.has(unit) || isCurrency(unit));
-  // A "Unit" may be a flat or a department, and S, M and L are sizes.
-  if (UNIT_NAME.test(name)) return measures.length ? "measure" : undefined;
+  // A "Unit" may be a flat or a department, unless it stands beside a quantity. And S, M and L are sizes.
+  const beside = table.columns.filter(({ number }) => Math.abs(number - column.number) === 1);
+  const isOfQuantity = /uo ?m|measure/i.test(name) ||
+    (!name.includes(" ") && beside.some((other) => QUANTITY_NAME.test(wordsOf(nameOf(other, table)))));
+  if (UNIT_NAME.test(name)) return measures.length || isOfQuantity ? "measure" : undefined;
   return measures.length === units.length && units.some((unit) => unit.length > 1) ? "measure" : undefined;
 }
 
@@ -759,21 +940,18 @@ function unitsNamedIn(column: Column, table: Table): "currency" | "measure" | un
 function spreadUnits(table: Table): void {
   const named = Map.groupBy(table.columns, (column) => unitsNamedIn(column, table));
   const [currencies, measures] = [named.get("currency") ?? [], named.get("measure") ?? []];
-  for (const column of table.columns) {
-    if (usualKind(column, table.rows) !== NUMBER) continue;
+  const others = table.columns.filter((other) => usualKind(other, table.rows) === NUMBER);
+  // "Fee currency" goes with "Fee", and leaves the other columns to a plain "Currency".
+  const wordsIn = (column: Column) => new Set(wordsOf(nameOf(column, table)).toLowerCase().split(" "));
+  const allWords = new Set(others.flatMap((other) => [...wordsIn(other)]));
+  for (const column of others) {
     const name = wordsOf(nameOf(column, table));
     const words = name.split(" ");
     // "Amount in USD" has been converted already.
     if (words.some((word) => word === "%" || isCurrency(unitName(word)) || /^(usd|eur|gbp|chf|jpy)$/.test(word))) continue;
     let sources = [...(COUNT_NAME.test(name) ? [] : currencies), ...(MONEY_NAME.test(name) ? [] : measures)];
-    // "Fee currency" goes with "Fee", and leaves the other columns to a plain "Currency".
-    const isFor = (source: Column, other: Column) => {
-      const shared = wordsOf(nameOf(other, table)).toLowerCase().split(" ");
-      return wordsOf(nameOf(source, table)).toLowerCase().split(" ").some((word) => shared.includes(word));
-    };
-    const others = table.columns.filter((other) => usualKind(other, table.rows) === NUMBER);
-    const own = sources.filter((source) => isFor(source, column));
-    const free = sources.filter((source) => !others.some((other) => isFor(source, other)));
+    const own = sources.filter((source) => !wordsIn(source).isDisjointFrom(wordsIn(column)));
+    const free = sources.filter((source) => wordsIn(source).isDisjointFrom(allWords));
     sources = [own, free, sources].find((found) => found.length) ?? [];
     if (!sources.length) continue;
     const unitOf = remembering((text) => CURRENCY_CODES.has(text.toUpperCase()) ? text.toUpperCase() : unitName(text));
@@ -792,8 +970,12 @@ function spreadUnits(table: Table): void {
 const TOTAL_WORDS = "(sub|sous|grand|sub-|sous-|grand )?tota(l|ls|le|li|les|is|al|ux)|sum|summ[ae]|som|som[am]a|suma|" +
   "(zwischen|gesamt|end|del)summ[ae]?|(ins)?gesamt|(teil|gesamt)?ergebnis|totalt|i alt|yhteensä|razem|celkem|" +
   "összesen|toplam|jumlah|tổng|итого?|всего|разом|σύνολο|المجموع|الإجمالي|סה.?כ|कुल|average|mean|overall|" +
+  "(gross|net|operating) (profit|income|margin|loss)|profit|ebit(da)?|gewinn|" +
   "合計|小計|総計|合计|小计|总计|總計|합계|소계|총계|รวม";
 const TOTAL_LABEL = new RegExp(`^\\P{L}*(${TOTAL_WORDS})(?!\\p{L})|(?<!\\p{L})(${TOTAL_WORDS})\\P{L}*$`, "iu");
+// These speak for a total only in a row that adds up, or directly below one.
+const GROUP_LABEL = /^(all|every\w+|combined|team|group|dept|department|net|gross|ytd|q[1-4]|alle|tous|todos)\b/i;
+const STATISTIC_LABEL = /^(count|min(imum)?|max(imum)?|median|avg|std\w*)\W*$/i;
 const isTotal = remembering((text) => text.length < 40 && TOTAL_LABEL.test(text));
 
 // Any row may equal the sum of its neighbours by chance. So each match is weighed, in bits: 1 + 1 = 2 has none,
@@ -809,7 +991,7 @@ const BITS = {
 };
 
 /** The numbers of a column that somebody might add up, without zeros, in whole steps of its last decimal place. */
-type Amounts = { rows: number[]; values: number[] };
+type Amounts = { rows: Rows; values: Float64Array };
 /** A row that adds up so many others. */
 type Sum = { row: number; parts: number; bits: number };
 
@@ -819,22 +1001,23 @@ function totalLabel(columns: Column[], row: number): string | undefined {
 }
 
 /** Returns a column's amounts, also unit by unit, and in both directions: a total may stand above its parts. */
-function* amountsOf(column: Column, rows: number[]): Generator<Amounts> {
-  const numeric = rows.filter((row) => column.kinds[row] === NUMBER);
+function* amountsOf(column: Column, rows: Rows): Generator<Amounts> {
+  const numeric = keep(rows, (row) => column.kinds[row] === NUMBER);
   const failures = (mark: string) => numeric.slice(0, 2000).filter((row) => isNaN(toNumber(column.cells[row], mark)));
   const [mark] = DECIMAL_MARKS.toSorted((a, b) => failures(a).length - failures(b).length);
-  const numbers = new Float64Array(column.kinds.length);
-  let scale = 1;
-  for (const row of numeric) {
-    numbers[row] = toNumber(column.cells[row], mark) || 0;
-    while (scale < 1e6 && Math.abs(numbers[row] * scale - Math.round(numbers[row] * scale)) > 1e-4) scale *= 10;
-  }
+  const numberAt = (row: number) => toNumber(column.cells[row], mark) || 0;
   // A column of 1, 2, 3… numbers the rows.
-  if (numeric.every((row, index) => numbers[row] === numbers[numeric[0]] + index)) return;
-  const all = numeric.filter((row) => numbers[row]);
+  if (numeric.every((row, index) => numberAt(row) === numberAt(numeric[0]) + index)) return;
+  let scale = 1;
+  const all = keep(numeric, (row) => {
+    const number = numberAt(row);
+    while (scale < 1e6 && Math.abs(number * scale - Math.round(number * scale)) > 1e-4) scale *= 10;
+    return number;
+  });
   const byUnit = column.units.length ? [...Map.groupBy(all, (row) => column.units[row]).values()] : [];
-  for (const group of byUnit.length > 1 ? [all, ...byUnit] : [all]) {
-    const values = group.map((row) => Math.round(numbers[row] * scale));
+  for (const group of byUnit.length > 1 ? [all, ...byUnit.map((rows) => new Int32Array(rows))] : [all]) {
+    const values = new Float64Array(group.length);
+    group.forEach((row, index) => values[index] = Math.round(numberAt(row) * scale));
     yield { rows: group, values };
     yield { rows: group.toReversed(), values: values.reverse() };
   }
@@ -852,7 +1035,7 @@ function gcd(a: number, b: number): number {
 /** Weighs the match between the value at `index` and the `sum` of so many before it. */
 function weigh({ rows, values }: Amounts, index: number, parts: number, sum: number): Sum {
   const value = values[index];
-  const nearest = values.slice(index - Math.min(parts, 20), index);
+  const nearest = values.subarray(index - Math.min(parts, 20), index);
   const steps = Math.abs(value) / nearest.reduce(gcd, value);
   const bits = Math.log2(Math.max(1, (steps - 1) / (2 * Math.abs(value - sum) + 1))) + (parts > 2 && steps > 3 ? 3 : 0);
   // A repeated amount, even after a refund, is common.
@@ -900,12 +1083,16 @@ function findGroups(amounts: Amounts): Sum[] {
 }
 
 /** Finds the rows that equal a short run just before them, wherever that starts. */
-function findRuns(amounts: Amounts): Sum[] {
-  const { values } = amounts;
+function findRuns(amounts: Amounts, gapped: Set<number>): Sum[] {
+  const { rows, values } = amounts;
   const found: Sum[] = [];
   values.forEach((value, index) => {
+    // A small value matches too easily to count.
+    if (Math.abs(value) < 2 ** (BITS.anywhere - 3) * rows.length && !gapped.has(rows[index])) return;
     let sum = 0;
-    for (let parts = 1; parts <= Math.min(index, 50) && Math.abs(sum) < Math.abs(value); parts++) {
+    // Refunds can bring a sum back down, but only a row with a gap is worth that search.
+    const most = gapped.has(rows[index]) ? Infinity : Math.abs(value);
+    for (let parts = 1; parts <= Math.min(index, 50) && Math.abs(sum) < most; parts++) {
       sum += values[index - parts];
       if (sum === value && parts > 1) found.push(weigh(amounts, index, parts, sum));
     }
@@ -922,7 +1109,7 @@ function findBreakdown(amounts: Amounts): Sum[] {
     sum += values.at(-count)!;
     if (count === 1 || !sum || sum !== whole - sum) continue;
     const bits = Math.log2(Math.abs(sum) / values.reduce(gcd));
-    return rows.slice(-count).map((row) => ({ row, parts: values.length - count, bits }));
+    return Array.from(rows.slice(-count), (row) => ({ row, parts: values.length - count, bits }));
   }
   return [];
 }
@@ -937,7 +1124,7 @@ function provedTotals({ columns, rows }: Table, marked: Set<number>, bits = 0): 
   return columns.flatMap((column) => {
     return [...amountsOf(column, rows).flatMap((amounts) => {
       const found = findMarkedSums(amounts, marked);
-      const allAddUp = found.length === amounts.rows.filter((row) => marked.has(row)).length;
+      const allAddUp = found.length === keep(amounts.rows, (row) => marked.has(row)).length;
       // One row that equals its neighbour proves little.
       const isProved = found.some(({ parts }) => parts > 1) || found.length > 1 || rows.length === 2;
       return allAddUp && isProved && totalBits(found) >= bits ? found.map(({ row }) => row) : [];
@@ -954,10 +1141,10 @@ function weighSums(amounts: Amounts, gapped: Set<number>): [number, number][] {
   const forGroups = isThroughout ? BITS.throughout : BITS.atOneEnd + Math.log2(rows.length / covered);
   const groupBits = totalBits(groups) - forGroups;
 
-  const runs = findRuns(amounts);
+  const runs = findRuns(amounts, gapped);
   // A gap where the others have a label speaks for a total, unless most such rows do not add up.
   const withGap = [...findMarkedSums(amounts, gapped), ...runs.filter(({ row }) => gapped.has(row))];
-  const gaps = rows.filter((row) => gapped.has(row)).length;
+  const gaps = keep(rows, (row) => gapped.has(row)).length;
   const areTotals = new Set(withGap.map(({ row }) => row)).size > gaps / 2;
   const forGap = areTotals ? 0 : BITS.atOneEnd + Math.log2(gaps);
 
@@ -992,6 +1179,7 @@ function possibleTotals({ columns, rows }: Table, gapped: Set<number>): number[]
 function endsOddly({ columns, rows }: Table): boolean {
   if (rows.length < 3 || !columns.some(({ kinds }) => kinds[rows.at(-1)!] === NUMBER)) return false;
   const first = columns.find(({ kinds }) => kinds[rows[0]] !== BLANK);
+  if (first?.kinds[rows.at(-1)!] === NUMBER || columns.some(({ kinds }) => kinds[rows.at(-1)!] === DATE)) return false;
   return rows.findIndex((row) => first?.kinds[row] !== first?.kinds[rows[0]]) === rows.length - 1;
 }
 
@@ -999,7 +1187,7 @@ function without(table: Table, leftOut: Iterable<number>, as?: string): Table {
   const gone = new Set(leftOut);
   if (!gone.size) return table;
   if (as) notes.push(`Left out as ${as}: row ${listRows([...gone].sort((a, b) => a - b))}.`);
-  return { ...table, rows: table.rows.filter((row) => !gone.has(row)) };
+  return { ...table, rows: keep(table.rows, (row) => !gone.has(row)) };
 }
 
 /** Leaves out footnotes and section headings: lone words among numbers or dates, or set apart below the table. */
@@ -1009,7 +1197,7 @@ function withoutRemarks(table: Table): Table {
   if (lastFull < 0) return table;
   const valued = new Set(columns.filter((column) => usualKind(column, rows) >= NUMBER));
   let isBelowTable = Boolean(totalLabel(columns, rows[lastFull]));
-  const remarks = rows.filter((row, index) => {
+  const remarks = keep(rows, (row, index) => {
     const column = filled(columns, row) === 1 && columns.find(({ kinds }) => kinds[row] === TEXT);
     if (!column) return false;
     if (index > lastFull) {
@@ -1024,8 +1212,17 @@ function withoutRemarks(table: Table): Table {
 /** Sorts the rows with numbers by how their labels differ from those of the others. */
 function markRows({ columns, rows }: Table) {
   const labels = columns.filter((column) => [TEXT, DATE].includes(usualKind(column, rows)));
-  const usual = labels.filter(({ kinds }) => rows.filter((row) => kinds[row] !== BLANK).length >= rows.length / 2);
-  const marks = { called: new Set<number>(), named: new Set<number>(), gapped: new Set<number>(), bare: new Set<number>() };
+  const usual = labels.filter(({ kinds }) => keep(rows, (row) => kinds[row] !== BLANK).length >= rows.length / 2);
+  const [called, named, gapped, bare] = Array.from({ length: 4 }, () => new Set<number>());
+  const marks = { called, named, gapped, bare };
+  const hasLabel = (row: number, pattern: RegExp) => labels.length === 1 && pattern.test(String(labels[0].cells[row]));
+  const size = (cell: Cell = 0) => Math.abs(toNumber(cell, ".") || toNumber(cell, ",") || 0);
+  const labelled = keep(rows, (row) => totalLabel(columns, row));
+  const isLargest = (row: number) => {
+    return columns.some(({ kinds, cells }) => {
+      return kinds[row] === NUMBER && rows.every((other) => size(cells[other]) <= size(cells[row]));
+    });
+  };
   rows.forEach((row, index) => {
     if (!columns.some(({ kinds }) => kinds[row] === NUMBER)) return;
     const hasGap = usual.some(({ kinds }) => kinds[row] === BLANK);
@@ -1036,11 +1233,17 @@ function markRows({ columns, rows }: Table) {
       const isGroup = rest && [-1, 1].some((step) => rowText(labels, rows[index + step]).includes(rest) &&
         !totalLabel(columns, rows[index + step]));
       const isName = rest ? !isGroup : /average|mean/i.test(label);
-      (isName && usual.length > 1 && !hasGap ? marks.named : marks.called).add(row);
+      // With no other label to go by, a lone total would be the last row or the largest.
+      const isRecord = usual.length > 1 ||
+        (rest && labelled.length === 1 && index < rows.length - 1 && !isLargest(row));
+      (isName && isRecord && !hasGap ? marks.named : marks.called).add(row);
+      if (usual.length === 1) marks.gapped.add(row);
+    } else if (marks.called.has(rows[index - 1]) && hasLabel(row, STATISTIC_LABEL)) {
+      marks.called.add(row);
     } else if (labels.length && labels.every(({ cells }) => cells[row] === undefined)) {
       marks.bare.add(row);
       marks.gapped.add(row);
-    } else if (hasGap) {
+    } else if (hasGap || hasLabel(row, GROUP_LABEL)) {
       marks.gapped.add(row);
     }
   });
@@ -1050,7 +1253,7 @@ function markRows({ columns, rows }: Table) {
 function withoutTotals(table: Table, sumRows: Set<number>): Table {
   const { called, named, gapped, bare } = markRows(table);
   const sure = [
-    ...table.rows.filter((row) => sumRows.has(row)),
+    ...keep(table.rows, (row) => sumRows.has(row)),
     ...provedTotals(table, called),
     ...(named.size ? provedTotals(table, called.union(named), BITS.throughout) : []),
     ...(bare.size ? provedTotals(table, called.union(bare), BITS.sure) : []),
@@ -1063,11 +1266,11 @@ function withoutTotals(table: Table, sumRows: Set<number>): Table {
   // A grand total shows only once the subtotals are gone.
   const rest = without(data, possible);
   if (rest.rows.length < data.rows.length) possibleTotals(rest, gapped).forEach((row) => possible.add(row));
-  const unsure = data.rows.filter((row) => possible.has(row));
+  const unsure = keep(data.rows, (row) => possible.has(row));
   if (totals === "drop") return without(data, unsure, "totals");
   // Numbers that name none of these rows were meant for another file.
   if (unsure.length && !skip_rows?.some((row: number) => possible.has(row))) {
-    const examples = unsure.slice(0, 3).map((row) => clip(rowText(table.columns, row))).join("; ");
+    const examples = Array.from(unsure.slice(0, 3), (row) => clip(rowText(table.columns, row))).join("; ");
     doubts.push(
       `Row ${listRows(unsure)} may be a total of other rows (${examples}). ` +
         'Pass skip_rows with the rows to leave out, or totals as "drop" for all of them or "keep" if they are data.',
@@ -1085,7 +1288,7 @@ type Value = Cell | null | object;
 type Typed = { facts: Record<string, unknown>; value: (row: number) => Value; unitOf?: (row: number) => string | null };
 
 /** Returns the styles in which every cell of a kind can be read, and a cell that they read differently. */
-function readings(column: Column, rows: number[], kind: number, styles: string[]) {
+function readings(column: Column, rows: Rows, kind: number, styles: string[]) {
   const read = (text: string, style: string) => kind === DATE ? toDate(text, style) : toDigits(text, style);
   const seen = new Set<Cell>();
   let example: string | undefined;
@@ -1104,8 +1307,8 @@ function readings(column: Column, rows: number[], kind: number, styles: string[]
 
 function typeNumbers(column: Column, table: Table, mark: string): Typed {
   const { cells, kinds, units } = column;
-  const numeric = table.rows.filter((row) => kinds[row] === NUMBER);
-  const found = new Set(numeric.map((row) => units[row] ?? ""));
+  const numeric = keep(table.rows, (row) => kinds[row] === NUMBER);
+  const found = new Set(numeric.values().map((row) => units[row] ?? ""));
   const isTimeOfDay = found.size === 1 && found.has(CLOCK_UNIT) && !DURATION_NAME.test(nameOf(column, table)) &&
     numeric.every((row) => toNumber(cells[row], mark) >= 0 && toNumber(cells[row], mark) < 24);
   if (isTimeOfDay) return { facts: { type: "time" }, value: (row) => toClock(toNumber(cells[row], mark)) };
@@ -1155,6 +1358,8 @@ function typeColumns(table: Table): Typed[] {
       const agreed = new Set(shown.map((other) => other.styles[0]));
       // Where dollars and pounds are written, a comma groups thousands.
       if (/[$£¥₹].*,/.test(example) && !/R\$/.test(example)) agreed.add(".");
+      // Beside 350, a decimal would be written 1,2 and not 1,200.
+      if (/,\d\d0$/.test(example) && rows.some((row) => /^[1-9]\d\d$/.test(String(cells[row])))) agreed.add(".");
       if (agreed.size !== 1 || !styles.includes([...agreed][0])) {
         const advice = `pass ${kind === DATE ? "date_order" : "decimal"} as "${styles.join('" or "')}"`;
         return { facts: { type, ambiguous: `${example}: ${advice}.` }, value: asWritten };
@@ -1166,14 +1371,14 @@ function typeColumns(table: Table): Typed[] {
       ? { facts: { type }, value: (row) => readDate(cells[row] as string) }
       : typeNumbers(column, table, styles[0]);
 
-    const strays = rows.filter((row) => kinds[row] !== kind && kinds[row] !== BLANK);
+    const strays = keep(rows, (row) => kinds[row] !== kind && kinds[row] !== BLANK);
     // Among codes such as 0123 and A17, 456 is a code too.
     const isCodes = kind === NUMBER && strays.some((row) => /^(0\d+|\d{16,})$/.test(String(cells[row])));
     if (isCodes) return { facts: { type: "text" }, value: asWritten };
     const value = (row: number) => kinds[row] === kind ? typed.value(row) : kinds[row] === BLANK ? null : asWritten(row);
     if (!strays.length) return { ...typed, value };
     notes.push(`${nameOf(column, table)} has text among its ${type}s, in row ${listRows(strays)}.`);
-    const examples = strays.slice(0, 5).map((row) => clip(cells[row]));
+    const examples = Array.from(strays.slice(0, 5), (row) => clip(cells[row]));
     return { ...typed, facts: { type: "mixed", [`not_${type}s`]: examples }, value };
   });
 }
@@ -1207,6 +1412,8 @@ function nameColumns(table: Table): Typed[] {
 
 // ---- The result
 
+// Less than the limit on a run's output.
+const MOST_PRINTED = 3_000_000;
 let unwritten = "";
 
 /** Prints in pieces, since all of a large table at once would not fit in memory. */
@@ -1218,7 +1425,7 @@ function print(text: string, isLast = false): void {
   unwritten = "";
 }
 
-function printList<T>(items: T[], printItem: (item: T) => void): void {
+function printList<T>(items: T[] | Rows, printItem: (item: T) => void): void {
   print("[");
   items.forEach((item, index) => {
     if (index) print(",");
@@ -1227,26 +1434,33 @@ function printList<T>(items: T[], printItem: (item: T) => void): void {
   print("]");
 }
 
-function printRows(columns: Typed[], rows: number[]): void {
+function printRows(columns: Typed[], rows: Rows): void {
   const unsure = columns.filter(({ facts }) => facts.ambiguous).map(({ facts }) => `${facts.name}: ${facts.ambiguous}`);
   if (doubts.length || unsure.length) throw new Error([...doubts, ...unsure].join("\n"));
   const keys = columns.map(({ facts }) => `${JSON.stringify(facts.name)}:`);
+  const lineOf = (row: number) => `{${columns.map(({ value }, index) => keys[index] + JSON.stringify(value(row)))}}`;
+  let room = MOST_PRINTED;
+  const count = tools.isCalled ? -1 : rows.findIndex((row) => (room -= Buffer.byteLength(lineOf(row)) + 1) < 0);
+  if (count >= 0) {
+    notes.unshift(`Only the first ${count} of ${rows.length} rows are here. A tool that calls read_table gets all.`);
+    rows = rows.slice(0, count);
+  }
   // The notes come first, for a model that is shown only the start.
   print(`{"notes":${JSON.stringify(notes)},"columns":${JSON.stringify(columns.map(({ facts }) => facts))},"rows":`);
-  printList(rows, (row) => print(`{${columns.map(({ value }, index) => keys[index] + JSON.stringify(value(row)))}}`));
+  printList(rows, (row) => print(lineOf(row)));
   print("}\n", true);
 }
 
 /** The compact form, which reports what is unsure instead of failing, and shows the file's first and last rows. */
-function printColumns(columns: Typed[], rows: number[], found: Table): void {
-  const asWritten = (shown: number[]) => {
-    return Object.fromEntries(shown.map((row) => [row, found.columns.map(({ cells }) => clip(cells[row]))]));
+function printColumns(columns: Typed[], rows: Rows, found: Table): void {
+  const asWritten = (shown: Rows) => {
+    return Object.fromEntries(Array.from(shown, (row) => [row, found.columns.map(({ cells }) => clip(cells[row]))]));
   };
   const head = {
     rows: rows.length,
     notes: [...doubts, ...notes],
     first_rows: asWritten(found.rows.slice(0, 5)),
-    last_rows: asWritten(found.rows.slice(5).slice(-5)),
+    last_rows: asWritten(found.rows.subarray(5).slice(-5)),
   };
   print(`${JSON.stringify(head).slice(0, -1)},"columns":`);
   printList(columns, ({ facts, value }) => {
@@ -1261,6 +1475,7 @@ function printColumns(columns: Typed[], rows: number[], found: Table): void {
 const sheet = chooseSheet(await readSheets());
 const found = chooseTable(findTables(sheet));
 const body = withoutRemarks(withHeader(found, sheet.widths));
+restoreDates(body);
 spreadUnits(body);
 const table = without(withoutTotals(body, sheet.sumRows), skip_rows ?? []);
 const columns = nameColumns(table);

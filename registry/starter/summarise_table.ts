@@ -29,7 +29,7 @@ function add(numbers: Float64Array): number {
 }
 
 function describeNumbers(values: unknown[]) {
-  const sorted = new Float64Array(values).sort();
+  const sorted = new Float64Array(values.length).map((_, index) => Number(values[index])).sort();
   const sum = add(sorted);
   const median = (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
   return {
@@ -65,7 +65,7 @@ function describeText(values: unknown[]) {
 
 function describe(column: Column) {
   const { values, unit, unit_column, ...facts } = column;
-  const present = values.filter((value) => value !== null);
+  const present = values.includes(null) ? values.filter((value) => value !== null) : values;
   const known = { ...facts, missing: values.length - present.length };
   if (facts.type === "text" || facts.type === "mixed") return { ...known, ...describeText(present) };
   if (facts.ambiguous || facts.type === "empty") return known;

@@ -8,6 +8,7 @@ from tendril_bot.running.context import RunContext
 from tendril_bot.running.family import Member
 from tendril_bot.sandbox.limits import is_long
 from tendril_bot.settings import Settings
+from tendril_bot.store.queue import without_slot
 
 
 @asynccontextmanager
@@ -18,4 +19,5 @@ async def timed(family: Member, context: RunContext, settings: Settings) -> Asyn
         yield replace(context, timeout=family.tool.definition.timeout)
         return
     with context.off_the_clock():
-        yield replace(context, timeout=longest)
+        async with without_slot():
+            yield replace(context, timeout=longest)

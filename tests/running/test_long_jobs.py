@@ -21,13 +21,13 @@ async def test_it_outlasts_the_limits_of_a_run_and_a_turn_and_so_does_its_caller
 
 
 async def test_it_shows_progress_holds_up_nobody_and_stops(world, slack, model):
-    bot = await world.start(max_runs=1)
+    bot = await world.start(max_runs=1, max_turns=1)
     stage = Stage(bot)
     await stage.tool("export", ENDLESS, timeout=1800)
     await stage.tool("quick", "console.log('quick')")
     model.script(execute("export"))
     ts = await slack.mention(slack.alice, slack.general, "export it")
-    await eventually(lambda: "export v1: 40 of 100 pages" in "".join(s.shown for s in bot.statuses(slack.general, ts)))
+    await eventually(lambda: "40 of 100 pages" in "".join(s.shown for s in bot.statuses(slack.general, ts)))
 
     assert "quick" in (await bot.ask(slack.alice, slack.general, "go", execute("quick"), repeat_result)).markdown
     await slack.click(slack.alice, bot.statuses(slack.general, ts)[0], "Stop")

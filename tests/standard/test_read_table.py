@@ -120,7 +120,7 @@ async def test_values_are_typed_the_same_however_they_were_saved(read, form):
     assert await read(SAVED[form]) == {"columns": COLUMNS, "rows": ROWS, "notes": []}
 
 
-async def test_older_and_open_workbooks_read_the_same(standard, read, folder):
+async def test_older_workbooks_read_the_same(standard, read, folder):
     code = """import { utils, write } from "npm:@e965/xlsx@0.20";
     const cell = (value) => Array.isArray(value) ? { t: "n", v: value[0], z: value[1] } : value;
     const book = utils.book_new(utils.aoa_to_sheet(args.rows.map((row) => row.map(cell))));
@@ -133,6 +133,74 @@ async def test_older_and_open_workbooks_read_the_same(standard, read, folder):
     assert (await read(page))["rows"] == [{"who": "007", "n": 1200.5}]
 
 
+def ods(*rows):
+    """A cell is text, a pair of its attributes and what it shows, or its own XML."""
+
+    def cell(value):
+        attributes, shown = value if isinstance(value, tuple) else ('office:value-type="string"', value)
+        if shown.startswith("<table:"):
+            return shown
+        return f"<table:table-cell {attributes}><text:p>{shown}</text:p></table:table-cell>"
+
+    filled = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+    rest = '<table:table-cell table:number-columns-repeated="16384"/>'
+    empty = f'<table:table-row table:number-rows-repeated="1048000">{rest}</table:table-row>'
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as files:
+        sheet = f'<table:table table:name="S">{filled}{empty}</table:table>'
+        files.writestr("content.xml", f"<office:document-content>{sheet}</office:document-content>")
+    return archive.getvalue()
+
+
+def typed(kind, value, shown, more=""):
+    name = {"date": "date-value", "time": "time-value"}.get(kind, "value")
+    return f'office:value-type="{kind}" office:{name}="{value}" {more}', shown
+
+
+async def test_an_ods_reads_the_same(read):
+    euros = 'office:currency="EUR"'
+    first = [typed("date", "2026-03-02", "02/03/26"), typed("float", 1067, "01067")]
+    first += [typed("currency", 1200.5, "1,200.50 €", euros), typed("percentage", 0.07, "7%")]
+    first += [typed("time", "PT37H30M00S", "37:30"), typed("time", "PT09H00M00S", "9:00")]
+    second = [typed("date", "2026-03-14T18:00:00", "14/03/26"), typed("float", 80331, "80331")]
+    second += [typed("currency", -3, "-3.00 €", euros), typed("percentage", 0.005, "1%")]
+    second += [typed("time", "PT08H15M00S", "8:15"), typed("time", "PT13H30M00S", "13:30")]
+    assert await read(ods(NAMES, first, second)) == {"columns": COLUMNS, "rows": ROWS, "notes": []}
+
+    comment = "<office:annotation><text:p>Check this</text:p></office:annotation>"
+    name = f'<table:table-cell table:number-rows-spanned="2">{comment}<text:p>A <text:span>&amp;</text:span> B</text:p>'
+    twice = typed("float", 2, "2 kg", 'table:number-columns-repeated="2"')
+    total = typed("float", 4, "4 kg", 'table:formula="of:=SUM([.B2:.B3])"')
+    rows = [[f"{name}</table:table-cell>", twice], ["<table:covered-table-cell/>", twice], ["Xy", total]]
+    table = await read(ods(["who", "m", "n"], *rows))
+    assert (table["rows"], table["columns"][2]["unit"]) == ([{"who": "A & B", "m": 2, "n": 2}] * 2, "kg")
+
+
+async def test_a_model_is_told_that_it_has_a_part_and_code_gets_all(standard, read, folder):
+    data = "who,n / " + " / ".join(f"{'x' * 400},{n % 7}" for n in range(12_000))
+    part = await read(data)
+    assert part["notes"] == [
+        f"Only the first {len(part['rows'])} of 12000 rows are here. A tool that calls read_table gets all."
+    ]
+    counted = await standard.run_code(
+        "console.log((await tools.call('read_table', args)).rows.length)", {"path": "table"}
+    )
+    assert counted.output == "12000\n"
+
+
+async def test_a_second_row_of_names_or_of_units_belongs_to_the_header(read):
+    names = await read("Name,Q1,Q1 / ,Sold,Cost / a,1,100 / b,2,9 / Name,Q1,Q1 / c,4,١٧٠ / d,8,31")
+    assert names["rows"][2] == {"Name": "c", "Q1 Sold": 4, "Q1 Cost": 170}
+    assert names["notes"] == ["Left out as the header again: row 5."]
+    units = await read("Name,qty,cost / ,,$ / a,1,100 / b,4,170")
+    assert (units["columns"][2], values(units, "cost")) == ({"name": "cost", "type": "number", "unit": "$"}, [100, 170])
+
+
+async def test_a_date_that_lost_its_format_is_still_a_date(read):
+    table = await read("date,due_date,sales to date / 46037,20260115,46037")
+    assert table["rows"] == [{"date": "2026-01-15", "due_date": "2026-01-15", "sales to date": 46037}]
+
+
 async def test_a_workbook_without_styles_gives_iso_dates_merged_labels_and_no_formula_totals(read):
     day = '<c t="d"><v>2026-03-02T00:00:00</v></c>'
     tokyo = "<r><t>東</t></r><r><t>京</t></r><rPh><t>トウキョウ</t></rPh>"
@@ -143,9 +211,11 @@ async def test_a_workbook_without_styles_gives_iso_dates_merged_labels_and_no_fo
 
 
 async def test_each_amount_keeps_its_own_currency(read):
-    by_format = await read(xlsx([["n"], [(10, '"$"#,##0')], [(7, "[$£-809]0.00")], [(3, '0\\ "CHF"')]]))
+    by_format = await read(
+        xlsx([["n"], [(10, '"$"#,##0')], [(7, "[$£-809]0.00")], [(3, '0\\ "CHF"')], [(4, "[$$-1009]0")]])
+    )
     assert by_format["columns"][0]["unit_column"] == "n unit"
-    assert [tuple(row.values()) for row in by_format["rows"]] == [(10, "$"), (7, "GBP"), (3, "CHF")]
+    assert [tuple(row.values()) for row in by_format["rows"]] == [(10, "$"), (7, "GBP"), (3, "CHF"), (4, "CAD")]
     written = await read("x;n / a;R$ 1.200,50 / b;-R$ 3,00")
     assert (written["columns"][1]["unit"], values(written, "n")) == ("BRL", [1200.5, -3])
 

@@ -80,7 +80,11 @@ async def test_a_row_that_is_called_a_total_and_adds_up_is_left_out(summarise, r
         ("a,10 / b,10 / c,20 / North,40 / d,30 / e,30 / South,60", [5, 8]),
         ("a,10 / b,25 / c,65 / Total,90", [5]),
         ("a,10 / b,25 / c,65 / ,33", [5]),
-        ("a,10 / Total Energies,25 / c,65", []),
+        ("a,10 / Total,25 / c,65", []),
+        ("a,20 / b,30 / Team A,50 / c,35 / d,15", [4]),
+        ("a,60 / b,40 / All products,100", [4]),
+        ("a,75 / b,50 / c,-100 / ,25 / d,35 / e,40", [5]),
+        ("a,60 / b,10 / Total sales,70 / c,5 / d,25 / Total costs,30 / Profit,40", [4, 7, 8]),
     ],
 )
 async def test_a_row_that_may_be_a_total_withholds_the_figures(summarise, rows, totals):
@@ -163,6 +167,8 @@ async def test_excels_western_csv_is_read_and_another_alphabet_must_be_named(run
         ("item,qty,cost / a,1,5 / b,1,5 / c,2,10 / d,1,5 / e,1,5 / f,2,10", 40),
         ("item,cost / Rent,700 / Food,300 / Salary,1000", 2000),
         ("day,who,cost / 2026-01-05,Shell,31.5 / 2026-01-06,Total Energies,40 / 2026-01-07,BP,28.5", 100),
+        ("who,cost / a,10 / Total Energies,25 / c,65", 100),
+        ('who,cost / a,"1,200" / b,350', 1550),
         ("who,rating,cost / a,Good,10 / b,Average,25 / c,Poor,65", 100),
         ("who,cost / a,812.55 / refund,-812.55 / b,77.13 / c,77.13", 154.26),
         ("unit,size,cost / 1A,S,10 / 2B,M,25 / 3C,L,65", 100),
@@ -197,3 +203,21 @@ async def test_two_tables_are_not_summed_as_one(summarise):
     assert first["columns"]["n"]["sum"] == 35
     assert "2: rows 6 to 9" in first["notes"]
     assert (await summarise(table, table=2))["columns"]["n"]["sum"] == 40
+
+
+@pytest.mark.parametrize(("header", "sums"), [("Qty,Unit", {"bags": 15, "crates": 20}), ("Staff,Business unit", {})])
+async def test_a_unit_column_measures_only_a_quantity(summarise, header, sums):
+    [_, column, _] = (await summarise(f"x,{header} / a,10,bags / b,20,crates / c,5,bags"))["columns"].values()
+    assert {unit: figures["sum"] for unit, figures in column.get("by_unit", {}).items()} == sums
+    assert column.get("sum") == (None if sums else 35)
+
+
+async def test_a_csv_of_22_mb_is_summarised_within_the_default_limits(summarise):
+    rng = Random(2)
+    cents = [rng.randint(1, 99_999) for _ in range(1009)]
+    rows = "".join(
+        f"2026-01-{n % 28 + 1:02},Customer {n},{'a note ' * 20},{each / 100}\n" for n, each in enumerate(cents)
+    )
+    data = f"day,who,note,paid\n{rows * 128}".encode()
+    assert len(data) > 22e6
+    assert (await summarise(data))["columns"]["paid"]["sum"] == sum(cents) * 128 / 100
