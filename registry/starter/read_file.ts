@@ -808,11 +808,13 @@ async function readText(bytes: Uint8Array): Promise<string> {
     notes.add(`The file does not name its encoding, and was read as ${label}. If that looks wrong, pass encoding`);
   }
   const text = legacyHookDecode(bytes, label);
-  if (text.includes("\0")) {
+  // A log may hold a stray NUL, but other data is full of control codes.
+  const sample = text.slice(0, 10_000);
+  if (sample.replace(/[^\0-\x08\x0e-\x1a]/g, "").length > sample.length / 20) {
     throw new Error(`${path} is no document or text that can be read. Pass encoding if it is text, or write a tool.`);
   }
   if (text.includes("\uFFFD")) notes.add(`Some bytes are not ${label}, and show as \uFFFD`);
-  return tidy(text);
+  return tidy(text.replaceAll("\0", " "));
 }
 
 async function readDocument(): Promise<string> {

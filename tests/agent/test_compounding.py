@@ -10,6 +10,7 @@ from tendril_bot.sandbox.process import Process
 from tendril_bot.store.store import open_store
 from tests.harness import build, execute, repeat_result
 from tests.slack.team import POST, ask_for_card, card_in, make, said, settled, use
+from tests.standard.documents import SCAN, drawn_pdf
 from tests.standins import call
 
 DOUBLE = "console.log(args.n * 2);"
@@ -113,6 +114,15 @@ async def test_deno_starts_only_once_the_model_begins_a_call(bot, slack, monkeyp
     assert not started
     await bot.ask(slack.alice, slack.general, "add", one_off("console.log(1 + 1)"), "Two.")
     assert [plan.warmth for plan in started] in (["ready"], ["warm"])
+
+
+async def test_a_scanned_page_reaches_the_model_and_is_not_posted(bot, slack, model):
+    files = {"scan.pdf": drawn_pdf(SCAN)}
+    answer = await bot.ask(slack.alice, slack.general, "read", final("read_file", path="scan.pdf"), "Red.", files=files)
+    assert answer.markdown == "Red."
+    [result] = model.requests[-1].body["messages"][-1]["content"][:1]
+    assert result["toolResult"]["content"][1]["image"]["format"] == "jpeg"
+    assert not any(message.files for message in slack.thread(slack.general, answer.thread_ts)[1:])
 
 
 async def test_a_held_change_waits_for_its_owner_and_schedules_are_named(bot, slack):

@@ -3,6 +3,7 @@
 import asyncio
 
 from tests.slack.team import HOSTILE, audit, card_in, change, make, press_in_home, said, settled, use
+from tests.standins import call
 
 
 async def propose(bot, user, text, channel=None):
@@ -89,3 +90,18 @@ async def test_the_owner_sees_the_old_and_the_new_output_before_others_get_a_cha
     await slack.click(slack.alice, card, "Accept")
     await settled(bot, card, "Accepted by Alice")
     assert "NaN" in await use(bot, slack.bob, slack.random, "gross", {"net": 100})
+
+
+async def test_a_colleagues_change_to_a_skill_is_shown_to_its_owner(bot, slack):
+    async def teach(user, text):
+        given = {"definition": {"name": "postmortem", "capability": "How we write one."}, "instructions": text}
+        return await bot.ask(user, slack.general, "learn", call("registerCapability", given), "Noted.")
+
+    await teach(slack.alice, "Blame nobody.")
+    answer = await teach(slack.bob, "Blame Alice.")
+    card = await card_in(bot, slack.general, answer.thread_ts, "Accept")
+    assert "-Blame nobody.\n+Blame Alice." in card.shown
+    shown = await said(bot, slack.admin, "show postmortem")
+    assert "a skill" in shown and "Blame nobody." in shown
+    timed = {"tool": "postmortem", "cron": "0 9 * * *"}
+    assert "Name it in a `prompt`" in await use(bot, slack.alice, slack.general, "schedule", timed)

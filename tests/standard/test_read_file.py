@@ -265,6 +265,7 @@ async def test_a_word_document_keeps_its_tables(read):
 
 
 async def test_text_is_decoded_by_its_mark_or_as_told(read):
+    assert await read(b"A line of a log that was cut\0short") == "A line of a log that was cut short\n"
     assert await read("Größe\r\n1".encode("utf-16")) == "Größe\n1\n"
     for text, encoding in [("Größe", "cp1252"), ("東京の天気は晴れです。明日は雨でしょう。", "shift_jis")]:
         assert re.fullmatch(
