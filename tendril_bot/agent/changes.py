@@ -1,13 +1,15 @@
 """The check of a change: the old and the new version answer the calls that were kept, and are compared."""
 
+from dataclasses import replace
 from itertools import zip_longest
 
-from tendril_bot.agent.scope import Scope
-from tendril_bot.domain import Approval, Json, Refusal, Run, Tool
+from tendril_bot.agent.scope import Progress, Scope
+from tendril_bot.domain import EVERYONE, Approval, Call, Caller, Json, Message, Refusal, Run, Tool
 from tendril_bot.domain.text import clip, compact, count, head_and_tail
 from tendril_bot.registry import check_args
 from tendril_bot.registry.lifecycle import NOW_FAILS
 from tendril_bot.running.context import AskPeople, CheckSkipped, RunContext
+from tendril_bot.services import Services
 
 # With these, all three kept calls fit in one block of a card.
 ARGS_CHARS = 200
@@ -29,6 +31,13 @@ async def check_change(scope: Scope, tool: Tool) -> tuple[Tool, Approval | None]
     if tool.status != "proposed":
         return tool, None
     return tool, await services.approvals.propose(scope.caller, tool)
+
+
+async def check_shared(services: Services, caller: Caller, tool: Tool) -> tuple[Tool, Approval | None]:
+    """Checks a shared copy with only the workspace's calls and secrets, since its card may go to someone else."""
+    anyone = replace(caller, audience=EVERYONE, also_sees=())
+    cause = Message.invoke(anyone, Call(tool.name, {}, tool.version_id), key=f"share:{tool.version_id}")
+    return await check_change(Scope(services, anyone, cause, Progress(lambda _: None)), tool)
 
 
 def held_news(scope: Scope, tool: Tool) -> str:

@@ -80,8 +80,11 @@ class ToolManagement:
             await self._store.tool_changes.set_disabled(tool, disabled)
             return await self._lifecycle.audited(caller, "disabled" if disabled else "enabled", tool)
 
-    async def share(self, caller: Caller, name: str) -> Tool:
-        """Copies a private tool's current version, and nothing else, to the workspace."""
+    async def share(self, caller: Caller, name: str, *, will_check: bool = False) -> Tool:
+        """Copies a private tool's current version, and nothing else, to the workspace.
+
+        With `will_check`, a copy that would replace a tool stays a draft, for the caller to check as a change.
+        """
         private = await self._shareable(caller, name)
         if waiting := await self._waiting_share(caller, private):
             return waiting
@@ -99,6 +102,8 @@ class ToolManagement:
             draft = await self._lifecycle.add_draft(caller, replace(new, shared_from=private.version_id))
             refuse_disabled(draft.tool)
             await self._store.audit.record_tool(caller, "shared", private)
+            if will_check and await self._catalog.predecessor(draft.tool):
+                return await self._lifecycle.promote(caller, draft.tool)
             return await self._lifecycle.offer(caller, draft, first_owner=private.owner)
 
     async def forget(self, workspace: str, user: str) -> int:

@@ -105,3 +105,15 @@ async def test_a_colleagues_change_to_a_skill_is_shown_to_its_owner(bot, slack):
     assert "a skill" in shown and "Blame nobody." in shown
     timed = {"tool": "postmortem", "cron": "0 9 * * *"}
     assert "Name it in a `prompt`" in await use(bot, slack.alice, slack.general, "schedule", timed)
+
+
+async def test_sharing_over_ones_own_tool_shows_what_it_changes_but_no_private_call(bot, slack):
+    dm = slack.dm(slack.alice)
+    await make(bot, slack.alice, slack.general, "gross", "console.log(args.net * 1.19);", {"net": 100})
+    await use(bot, slack.alice, dm, "gross", {"net": 91000})
+    await make(bot, slack.alice, dm, "gross", "console.log(args.net * 1.07);", {"net": 1})
+    card = await bot.command_reply(slack.alice, "share gross", dm)
+    assert "119    | 107" in card.shown and "91000" not in card.shown
+    assert "119" in await use(bot, slack.bob, slack.random, "gross", {"net": 100})
+    assert "Accepted by Alice" in (await bot.click_reply(slack.alice, card, "Accept")).shown
+    assert "107" in await use(bot, slack.bob, slack.random, "gross", {"net": 100})

@@ -7,6 +7,7 @@ from functools import partial
 
 from slack_bolt.async_app import AsyncApp
 
+from tendril_bot.agent.changes import check_shared
 from tendril_bot.domain import Call, Caller, Json, Message, Refusal, Session, Tool
 from tendril_bot.domain.text import clip
 from tendril_bot.registry import check_args
@@ -96,16 +97,20 @@ async def manage(interaction: Interaction, caller: Caller, verb: str, name: str)
 async def share(interaction: Interaction, caller: Caller, name: str) -> None:
     services = interaction.services
     bot = interaction.bot
-    tool = await services.registry.management.share(caller, name)
+    await services.sessions.touch(caller)
+    tool = await services.registry.management.share(caller, name, will_check=True)
+    tool, approval = await check_shared(services, caller, tool)
     if tool.status != "proposed":
         await interaction.tell(f"Shared {tool.name}. Everyone in the workspace can now use it and read its code.")
         return
-    await services.sessions.touch(caller)
-    if approval := await services.approvals.propose(caller, tool):
+    if approval:
         await bot.outbox.send(await bot.cards.deliveries(interaction.workspace, approval, None))
-    await interaction.tell(
-        f"The workspace already has a tool named {tool.name}, so I have asked its owner to accept yours."
-    )
+    if approval and tool.owner == caller.person.id:
+        await interaction.show(tool.label, (await bot.cards.card(interaction.workspace, approval))["blocks"])
+    else:
+        await interaction.tell(
+            f"The workspace already has a tool named {tool.name}, so I have asked its owner to accept yours."
+        )
 
 
 async def open_code(interaction: Interaction, caller: Caller, tool: Tool) -> None:
