@@ -8,7 +8,7 @@ from dataclasses import replace
 from tendril_bot.agent.changes import check_change, held_news
 from tendril_bot.agent.scope import Report, Scope, text_input
 from tendril_bot.domain import Json, Message, Refusal, Run, Tool
-from tendril_bot.domain.text import clip, compact, fenced, head_and_tail
+from tendril_bot.domain.text import clip, compact, fenced, head_and_tail, redacted
 from tendril_bot.registry import parse_args
 from tendril_bot.registry.definition import parse_flag
 from tendril_bot.running.approvals import NeedsApproval
@@ -113,7 +113,7 @@ class Executing:
         report = await self.report(run)
         if news := await self.news(tool, run):
             return replace(report, text=f"{report.text}\n[{news}]")
-        is_for_model = tool.kind == "skill" or PICTURE.search(run.output)
+        is_for_model = tool.kind == "skill" or PICTURE.search(run.output) or run.output in self._progress.unstored
         if is_final and run.ok and (run.output.strip() or run.files) and not is_for_model:
             return replace(report, answer=await self.outputs.as_answer(run))
         return report
@@ -176,6 +176,7 @@ class Executing:
             on_child=self._show_child,
             notify=self._progress.notify,
             footnote=self._progress.footnote,
+            never_store=self._progress.never_store,
             progress=self._progress.update,
             off_the_clock=self._progress.off_the_clock,
         )
@@ -200,7 +201,7 @@ class Executing:
                 ending.title += f", with {self._children} calls to other tools"
             ending.detail = run.error
             if run.ok:
-                ending.detail = run.output.strip() or "No output"
+                ending.detail = redacted(run.output, self._progress.unstored).strip() or "No output"
         return run
 
     def _show_child(self, child: Run) -> None:

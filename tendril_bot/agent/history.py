@@ -5,7 +5,7 @@ A turn only adds to it, so that a provider's prompt cache still holds the earlie
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -19,7 +19,7 @@ from tendril_bot.agent.media import FileBytes, MediaAllowance, read_again, sourc
 from tendril_bot.agent.scope import DETAIL_CHARS
 from tendril_bot.agent.thinking import Seal
 from tendril_bot.domain import Act, Json, Observe, StepKind, Think
-from tendril_bot.domain.text import compact, head_and_tail, one_line
+from tendril_bot.domain.text import compact, head_and_tail, one_line, redacted
 from tendril_bot.sandbox import Folder
 
 FLATTENED_CHARS = 60_000
@@ -92,6 +92,19 @@ def join_text(reply: Message) -> None:
         else:
             content.append(block)
     reply["content"] = [block for block in content if not _is_blank(block)] or content
+
+
+def without(messages: Messages, passages: Sequence[str]) -> Messages:
+    """Returns the messages with these passages taken out, and with no reasoning, which may hold them too."""
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: cleaned(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [cleaned(item) for item in value if not (isinstance(item, dict) and "reasoningContent" in item)]
+        return redacted(value, passages) if isinstance(value, str) else value
+
+    return cleaned(messages) if passages else messages
 
 
 def keep_newest_media(messages: Messages) -> None:

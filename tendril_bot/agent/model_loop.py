@@ -252,7 +252,9 @@ class ModelLoop:
         return blocks
 
     async def _save(self, request: Request | None) -> None:
-        messages = history.repaired(self._before_fallback or self._agent.messages)
+        messages = history.repaired(
+            history.without(self._before_fallback or self._agent.messages, self._progress.unstored)
+        )
         if not messages:
             return
         if messages[-1]["role"] == "user":

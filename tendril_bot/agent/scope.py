@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -38,6 +38,8 @@ from tendril_bot.services import Services
 
 DETAIL_CHARS = 250
 ATTEMPTS_LISTED = 6
+# Anything shorter could be the model's own words.
+PASSAGE_CHARS = 16
 
 
 @dataclass
@@ -67,6 +69,8 @@ class Progress:
         # A run met one, so its failure is not its own.
         self.met_outage = False
         self._forgotten: list[int] = []
+        # Passages that this turn may read and must not store, such as the hits of Slack's own search.
+        self.unstored: list[str] = []
         # Set by a run whose output is the answer, so that the model is not called again.
         self.final_answer: str | None = None
         self.usage = Usage()
@@ -106,6 +110,9 @@ class Progress:
 
     def settle_text(self) -> None:
         self._settled = self.said
+
+    def never_store(self, passages: Sequence[str]) -> None:
+        self.unstored += [passage for passage in passages if len(passage) >= PASSAGE_CHARS]
 
     def notify(self, notice: str) -> None:
         """Tells the person something beside the answer, once, whatever the model says."""
@@ -171,6 +178,7 @@ class Progress:
             notices=tuple(self.notices),
             forgotten=tuple(self._forgotten),
             instructed_by=self.instructed_by,
+            unstored=tuple(self.unstored),
         )
 
     def _begin(self, kind: StepKind, title: str, detail: str, subject: str, parent: str | None = None) -> Act:

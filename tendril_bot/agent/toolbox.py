@@ -8,7 +8,10 @@ from tendril_bot.agent.register import Building
 from tendril_bot.agent.scope import Progress, Report, Scope, reported
 from tendril_bot.agent.search import Searching
 from tendril_bot.domain import Caller, Json, Message
+from tendril_bot.domain.text import compact
 from tendril_bot.services import Services
+
+NOT_TO_BE_STORED = "A search hit may be quoted only in your answer. Pass on its link, or your own words."
 
 
 class Toolbox:
@@ -33,4 +36,7 @@ class Toolbox:
         """Carries out one call to one of the three tools. Whatever goes wrong is in the report."""
         if name not in self._handlers:
             return Report(f"The tools are {', '.join(self._handlers)}.", ok=False)
+        # A call's arguments are stored, and so is whatever its tool makes of them.
+        if any(compact(passage)[1:-1] in compact(given) for passage in self.scope.progress.unstored):
+            return Report(NOT_TO_BE_STORED, ok=False)
         return await reported(self._handlers[name](given if isinstance(given, dict) else {}))

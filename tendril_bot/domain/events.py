@@ -101,6 +101,8 @@ class Done:
     forgotten: tuple[int, ...] = ()
     # The names of those whose instructions for this place the model was given.
     instructed_by: tuple[str, ...] = ()
+    # Passages that `text` may quote, and that must not be stored.
+    unstored: tuple[str, ...] = ()
 
     @property
     def files(self) -> list[str]:

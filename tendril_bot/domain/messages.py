@@ -12,6 +12,7 @@ from tendril_bot.domain.sources import (
     FromPerson,
     FromRepair,
     FromReplay,
+    FromReplies,
     FromRetry,
     Source,
 )
@@ -127,7 +128,7 @@ class Message:
     @property
     def schedule_id(self) -> int | None:
         first = self.first_source
-        return first.schedule_id if isinstance(first, Firing | FromRepair) else None
+        return first.schedule_id if isinstance(first, Firing | FromRepair | FromReplies) else None
 
     @property
     def spoken(self) -> Json:

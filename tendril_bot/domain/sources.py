@@ -62,10 +62,22 @@ class FromRepair:
     kind: Literal["repair"] = "repair"
 
 
+@dataclass(frozen=True)
+class FromReplies:
+    """People were asked a question, and all have answered or their time is up. `replies` is their words."""
+
+    # The schedule that asked, if one did.
+    schedule_id: int | None = None
+    replies: str = ""
+    # The names of those who gave none.
+    silent: tuple[str, ...] = ()
+    kind: Literal["replies"] = "replies"
+
+
 FromEvent = FromTrigger | FromWebhook
 Firing = FromClock | FromEvent
 # What begins a piece of work. The other sources carry it on.
-FirstSource = FromPerson | FromButton | Firing | FromRepair
+FirstSource = FromPerson | FromButton | Firing | FromRepair | FromReplies
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,12 @@ def head_and_tail(text: str, limit: int) -> str:
     return f"{text[: limit - tail]}\n[… {len(text) - limit:,} characters cut …]\n{text[len(text) - tail :]}"
 
 
+def redacted(text: str, passages: Sequence[str]) -> str:
+    for passage in passages:
+        text = text.replace(passage, "[Search results are not kept.]")
+    return text
+
+
 def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 

@@ -1,7 +1,7 @@
 """What a run knows besides its tool and arguments, and the methods that every kind of capability has."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -49,6 +49,8 @@ class RunContext:
     # Tells the person something beside the answer, whatever the model or the calling code makes of the output.
     notify: Callable[[str], None] = lambda notice: None
     footnote: Callable[[Footnote], None] = lambda footnote: None
+    # Takes passages that the model may read in this turn, and that must not be stored. None if that cannot be promised.
+    never_store: Callable[[Sequence[str]], None] | None = None
     # Shows in the run's step how far it has come.
     progress: Callable[[str], None] = lambda text: None
     # Entered for the length of a long job, which does not count against its turn's time.

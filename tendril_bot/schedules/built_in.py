@@ -3,7 +3,7 @@
 import uuid
 
 from tendril_bot.domain import Caller, Definition, Json, Refusal
-from tendril_bot.domain.sources import FromEvent, FromRepair
+from tendril_bot.domain.sources import FromEvent, FromRepair, FromReplies
 from tendril_bot.registry import parse_args
 from tendril_bot.running.built_ins import BuiltIn, Later, Needs
 from tendril_bot.running.context import RunContext
@@ -202,7 +202,7 @@ def _allowed_action(args: Json, context: RunContext) -> str:
     if action not in ("history", "pause", "resume", "cancel"):
         raise Refusal(f"This turn was started by a schedule, and may not {action} one. Just do the task.")
     # Such a turn has read what anybody could have written, or answers to readers who may not see other schedules.
-    is_confined = isinstance(cause.first_source, FromEvent | FromRepair) or bool(context.caller.posts_to)
+    is_confined = isinstance(cause.first_source, FromEvent | FromRepair | FromReplies) or bool(context.caller.posts_to)
     if is_confined and (action not in ("pause", "cancel") or args["id"] != cause.schedule_id):
         raise Refusal("This turn may only pause or cancel the schedule that started it.")
     return action

@@ -11,9 +11,12 @@ from tendril_bot.domain import Message, Operate
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspaces
 from tendril_bot.slack.approvals.cards import Cards
+from tendril_bot.slack.builtins.ask import Questions
+from tendril_bot.slack.builtins.channels import channels_built_in
 from tendril_bot.slack.builtins.history import history_built_in
 from tendril_bot.slack.builtins.people import people_built_in
 from tendril_bot.slack.builtins.post import post_built_in
+from tendril_bot.slack.builtins.search import search_built_in
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.reply.slack_reply import SlackReply
 from tendril_bot.slack.schedules.channels import SlackChannels
@@ -29,13 +32,17 @@ class Bot:
         self.workspaces = Workspaces(services, http)
         self.outbox = Outbox(services, self.workspaces)
         self.cards = Cards(services, self.outbox)
+        self.questions = Questions(services, self.workspaces, self.outbox)
         self.inbox = Inbox(services, mind, self._reply_to, self._operate)
         services.schedules.planner.channels = SlackChannels(self.workspaces)
         # The handlers of stored commands and clicks, by name.
         self.operations: dict[str, Callable[[Message], Awaitable[None]]] = {}
         self._errands: set[asyncio.Task[None]] = set()
         services.runner.built_ins.add(history_built_in(self.workspaces, services.settings))
+        services.runner.built_ins.add(search_built_in(self.workspaces, services.settings))
+        services.runner.built_ins.add(channels_built_in(self.workspaces))
         services.runner.built_ins.add(people_built_in(self.workspaces))
+        services.runner.built_ins.add(self.questions.built_in)
         services.runner.built_ins.add(post_built_in(services, self.workspaces, self.outbox))
 
     def _reply_to(self, message: Message) -> Reply:

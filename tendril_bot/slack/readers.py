@@ -15,6 +15,7 @@ from tendril_bot.slack.api.directory import Profile
 from tendril_bot.slack.api.workspaces import Workspace
 
 NAME_CHARS = 80
+MAX_LISTS = 3
 _PERSON = re.compile(r"<@([UW][A-Z0-9]+)(?:\|[^<>]*)?>|@?([UW](?=[A-Z]*[0-9])[A-Z0-9]{5,})")
 _HERE = ("", "here", "this channel")
 _ME = ("me", "@me")
@@ -34,6 +35,9 @@ class Readership:
         places = [place] if place else [*caller.readers.places, asker]
         self.places = list(dict.fromkeys(asker if each == own_dm else each for each in places))
         self._began = time.monotonic()
+        self._limited: dict[str, frozenset[str] | None] = {}
+        # The channels of those whose whole list has been fetched.
+        self._joined: dict[str, frozenset[str]] = {}
 
     async def limited_places(self) -> list[str]:
         """Gives the places that a guest or someone from another organisation reads."""
@@ -52,8 +56,22 @@ class Readership:
                 return False
         return True
 
+    async def visible(self, channels: Iterable[Channel]) -> list[Channel]:
+        """Gives the channels that `sees` allows. One list for each of a few people spares a call for each channel."""
+        people = list(filter(is_person, self.places))
+        for place in self.places:
+            people += sorted(await self._limited_readers(place) or ())
+        for user in list(dict.fromkeys(people))[:MAX_LISTS]:
+            self._joined[user] = await self._workspace.channels.of_person(user)
+        return [channel for channel in channels if await self.sees(channel)]
+
     async def _limited_readers(self, place: str) -> frozenset[str] | None:
         """Gives those who see only the channels that they were put in, or None if they cannot be listed."""
+        if place not in self._limited:
+            self._limited[place] = await self._look_up_limited(place)
+        return self._limited[place]
+
+    async def _look_up_limited(self, place: str) -> frozenset[str] | None:
         directory = self._workspace.directory
         if is_person(place):
             profile = await directory.profile(place, self._age, attempts=1)
@@ -65,6 +83,9 @@ class Readership:
 
     async def _are_members(self, users: Iterable[str], source: Channel) -> bool:
         users = set(users)
+        if any(source.id not in self._joined[user] for user in users & self._joined.keys()):
+            return False
+        users -= self._joined.keys()
         return not users or users <= await self._workspace.channels.members(source.id, self._age, strict=True)
 
     @property

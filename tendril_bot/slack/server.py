@@ -25,6 +25,7 @@ from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.mcp.listeners import McpWatch
 from tendril_bot.slack.schedules.departures import owners_job
 from tendril_bot.webserver import HEALTH_SECONDS
+from tendril_bot.work.clock import TICK_SECONDS, Job
 
 log = structlog.get_logger()
 
@@ -167,7 +168,7 @@ async def _run(bot: Bot, mind: Mind) -> None:
             needs_port=socket is None or app.oauth_flow is not None,
             is_up=lambda: slack_is_up(bot, socket),
             on_expired=bot.cards.expire,
-            jobs=[McpWatch(bot).job, owners_job(bot)],
+            jobs=[Job(TICK_SECONDS, bot.questions.close_due), McpWatch(bot).job, owners_job(bot)],
         )
         await serve_forever(bot.services, mind, transport)
 

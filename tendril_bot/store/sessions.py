@@ -19,6 +19,7 @@ SESSION_TABLES = (
     "outbox",
     "threads",
     "approvals",
+    "questions",
     "tools",
     "doubtful_writes",
     "guarded_threads",
@@ -26,6 +27,7 @@ SESSION_TABLES = (
 )
 _BUSY = (
     "id IN (SELECT session FROM inbox WHERE state != 'done' UNION SELECT session FROM outbox WHERE place IS NULL"
+    " UNION SELECT session FROM questions WHERE closes_at IS NOT NULL"
     " UNION SELECT session FROM approvals WHERE state = 'waiting')"
 )
 
@@ -44,6 +46,8 @@ _LEFTOVERS = (
     f"DELETE FROM outbox WHERE place IS NOT NULL AND approval_id IN ({_OLD_APPROVALS})",
     f"DELETE FROM approvals WHERE id IN ({_OLD_APPROVALS})",
     "DELETE FROM secret_requests WHERE expires_at < :before",
+    "DELETE FROM questions WHERE closes_at IS NULL AND id NOT IN"
+    " (SELECT question_id FROM respondents r JOIN posts p ON p.key = r.post WHERE p.at >= :before)",
     "DELETE FROM threads WHERE heard_at < :before AND session NOT IN (SELECT id FROM sessions)",
 )
 

@@ -20,6 +20,7 @@ from tendril_bot.store.installations import InstallationStore, WelcomeStore
 from tendril_bot.store.mcp import McpStore
 from tendril_bot.store.messages import MessageStore
 from tendril_bot.store.owners import OwnerStore
+from tendril_bot.store.questions import QuestionStore
 from tendril_bot.store.replica import Replica
 from tendril_bot.store.schedules import ScheduleStore
 from tendril_bot.store.search import PhraseStore
@@ -55,6 +56,7 @@ class Store(Database):
         self.owners = OwnerStore(self)
         self.phrases = PhraseStore(self)
         self.posts = PostStore(self)
+        self.questions = QuestionStore(self)
         self.schedules = ScheduleStore(self)
         self.secrets = SecretStore(self)
         self.sessions = SessionStore(self)

@@ -11,7 +11,7 @@ import structlog
 from tendril_bot.agent.mind import Mind
 from tendril_bot.agent.turn import Turn
 from tendril_bot.domain import Done, Event, Message, Operate, Refusal, Request, faults
-from tendril_bot.domain.text import clip
+from tendril_bot.domain.text import clip, redacted
 from tendril_bot.services import Services
 from tendril_bot.store.database import current_lease
 from tendril_bot.store.messages import Claimed, Interruption
@@ -164,7 +164,7 @@ class Worker:
                 return
             done = await self._store.once_possible(lambda: record_outcome(self._services, message, done))
         await reply.finish(done)
-        answer = clip(done.text, ANSWER_KEPT_CHARS) if done.outcome == "answered" else None
+        answer = clip(redacted(done.text, done.unstored), ANSWER_KEPT_CHARS) if done.outcome == "answered" else None
         await self._store.messages.finish(message, answer)
         log.info(
             "turn ended",

@@ -31,6 +31,7 @@ MEMBERS_RUSH_SECONDS = 60
 NAMES_SECONDS = 300
 PAGE_SIZE = 999
 ATTEMPTS = 3
+TYPES = "public_channel,private_channel"
 
 _REFERENCE = re.compile(r"<#([A-Z0-9]+)(?:\|[^<>]*)?>|#?([CGD](?=[A-Z]*[0-9])[A-Z0-9]{5,})")
 
@@ -87,6 +88,7 @@ class Channel:
     # It is deleted, or it is private and the bot is not in it. Slack does not say which.
     is_gone: bool = False
     has_bot: bool = True
+    purpose: str = ""
 
     @classmethod
     def of(cls, info: Json) -> "Channel":
@@ -99,6 +101,7 @@ class Channel:
             is_archived=bool(info.get("is_archived")),
             # Slack leaves this out where it lists only the bot's own channels.
             has_bot=bool(info.get("is_member", True)),
+            purpose=(info.get("purpose") or {}).get("value") or (info.get("topic") or {}).get("value") or "",
         )
 
     @property
@@ -204,6 +207,15 @@ class Channels:
         """Gives the channels that the bot is in, as they are now."""
         return await self._listed("users.conversations", max_age=0)
 
+    async def listed(self) -> list[Channel]:
+        """Gives every public channel, and the private ones that the bot is in."""
+        return await self._listed("conversations.list", max_age=0)
+
+    async def of_person(self, user: str) -> frozenset[str]:
+        """Gives the ids of a person's channels, but for private ones that the bot is not in."""
+        pages = self._client.pages("users.conversations", user=user, types=TYPES, limit=PAGE_SIZE, team_id=self._team)
+        return frozenset([info["id"] async for page in pages for info in page["channels"]])
+
     async def members(self, channel: str, max_age: float = 0, *, strict: bool = False) -> frozenset[str]:
         """Gives nobody for a channel that is gone, and for a DM, whose member Slack does not tell us."""
         if channel.startswith("D"):
@@ -259,9 +271,7 @@ class Channels:
     async def _listed(self, method: str, max_age: float) -> list[Channel]:
         async def look_up() -> list[Channel]:
             asked_at = time.monotonic()
-            pages = self._client.pages(
-                method, types="public_channel,private_channel", limit=PAGE_SIZE, team_id=self._team
-            )
+            pages = self._client.pages(method, types=TYPES, limit=PAGE_SIZE, team_id=self._team)
             channels = [Channel.of(info) async for page in pages for info in page["channels"]]
             for channel in channels:
                 self._facts.put(channel.id, channel, asked_at)

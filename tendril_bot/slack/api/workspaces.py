@@ -9,6 +9,7 @@ import aiohttp
 from tendril_bot.domain import Json, Refusal
 from tendril_bot.schedules.transfers import report_departure
 from tendril_bot.services import Services
+from tendril_bot.slack.api.channels import Cache
 from tendril_bot.slack.api.checks import Identity, refused_token
 from tendril_bot.slack.api.client import Limiter, SlackClient, SlackDown, SlackRefused
 from tendril_bot.slack.api.directory import Directory
@@ -35,6 +36,8 @@ class Workspace:
         self.has_plan_blocks = True
         self.has_streams = True
         self.has_agent_view = self.has_scope(AGENT_SCOPE)
+        # By message key. One lets Slack's own search be used for that message, and is never stored.
+        self.action_tokens: Cache[str] = Cache()
         # Status messages that will still need a last edit.
         self.open_statuses = 0
         # Slack has said that the token is gone.

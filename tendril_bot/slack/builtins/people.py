@@ -64,12 +64,12 @@ async def _visible_profiles(workspace: Workspace, caller: Caller) -> list[Profil
 
 def _matching(profiles: list[Profile], query: str) -> list[Profile]:
     """Gives those who have every word of the query, with whole names first."""
-    wanted = _folded(MENTION.sub(r"\1", query).strip().removeprefix("@"))
+    wanted = folded(MENTION.sub(r"\1", query).strip().removeprefix("@"))
     exact = []
     others = []
     for profile in profiles:
-        names = [_folded(name) for name in (profile.name, profile.real_name, profile.handle)]
-        text = " ".join([*names, _folded(profile.title)])
+        names = [folded(name) for name in (profile.name, profile.real_name, profile.handle)]
+        text = " ".join([*names, folded(profile.title)])
         if wanted in (profile.id.casefold(), *names):
             exact.append(profile)
         elif all(word in text for word in wanted.split()):
@@ -77,7 +77,7 @@ def _matching(profiles: list[Profile], query: str) -> list[Profile]:
     return exact + others
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     """Drops case and accents, so that "zoe" finds Zoë."""
     return "".join(char for char in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(char))
 

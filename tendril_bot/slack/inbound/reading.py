@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 import structlog
 
 from tendril_bot.domain import EVERYONE, Caller, Json, Message, Refusal, Request, Seen, Session, channel_audience
-from tendril_bot.domain.text import count, head_and_tail, one_line
+from tendril_bot.domain.sources import FromReplies
+from tendril_bot.domain.text import count, head_and_tail, listed, one_line
 from tendril_bot.services import Services
 from tendril_bot.slack.api.channels import NAMES_SECONDS
 from tendril_bot.slack.api.client import SlackFailure
@@ -103,11 +104,11 @@ async def surroundings(workspace: Workspace, caller: Caller, people: Iterable[st
         lines.append(OUTSIDERS)
     users = list(dict.fromkeys([caller.person.id, *people]))[:MAX_PEOPLE]
     names = await workspace.directory.names(users)
-    listed = ", ".join(f"{one_line(names[user], NAME_CHARS)} <@{user}>" for user in users)
-    lines.append(f"You can mention only: {listed}.")
+    named = ", ".join(f"{one_line(names[user], NAME_CHARS)} <@{user}>" for user in users)
+    lines.append(f"You can mention only: {named}.")
     if channels:
-        listed = ", ".join(f"#{one_line(name, NAME_CHARS)} is {channel}" for channel, name in channels.items())
-        lines.append(f"Channels named: {listed}.")
+        named = ", ".join(f"#{one_line(name, NAME_CHARS)} is {channel}" for channel, name in channels.items())
+        lines.append(f"Channels named: {named}.")
     return "\n".join(lines)
 
 
@@ -165,7 +166,11 @@ class Reader:
         request = Request(caller, self._message.text)
         if not self._message.asks_model:
             return request
-        if self._message.call and self._message.schedule_id is None:
+        if isinstance(source := self._message.first_source, FromReplies) and not self._message.call:
+            request = replace(request, context=source.replies, topic=request.text)
+            if source.silent:
+                self.notices.append(f"No reply from {listed(source.silent)}.")
+        if self._message.schedule_id is None:
             self.people |= (await self._store.sessions.seen(self._session)).people
         return replace(request, surroundings=await surroundings(self._workspace, caller, sorted(self.people), {}))
 

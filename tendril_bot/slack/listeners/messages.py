@@ -25,6 +25,7 @@ _GROUP_MENTIONS = ("<!here", "<!channel", "<!everyone", "<!subteam")
 def register(app: AsyncApp, bot: Bot) -> None:
     app.action("stop")(handled_after_ack(bot, _stop))
     app.action("retry")(handled_from_inbox(bot, "retry", _retry))
+    app.action("send_as_answer")(handled_from_inbox(bot, "send_as_answer", _send_as_answer))
     app.event("agent_session_stopped")(handled_after_ack(bot, _native_stop))
     # Whether a reply is for us depends on the messages before it, so a thread's events are judged in order.
     in_order: WeakValueDictionary[Session, asyncio.Lock] = WeakValueDictionary()
@@ -60,8 +61,12 @@ async def _on_posted(bot: Bot, workspace: Workspace, session: Session, event: Js
         if event["type"] == "message":
             await watch_message(bot, workspace, event)
         return
+    if session.channel.startswith("D") and await bot.questions.hear(workspace, session, event):
+        return
     at = float(event["ts"])
     message = _message(session, event)
+    if token := event.get("action_token") or (event.get("assistant_thread") or {}).get("action_token"):
+        workspace.action_tokens.put(message.key, token)
     await bot.inbox.submit(message, at)
     if _mentions_us(workspace, event) and await bot.services.store.threads.heard_at(session) > at:
         # Replies have overtaken it. Reading them may take longer than Slack waits.
@@ -90,6 +95,8 @@ def _is_spoken(workspace: Workspace, message: Json) -> bool:
 
 async def _on_edited(bot: Bot, workspace: Workspace, session: Session, edited: Json, event: Json) -> None:
     """An edit that adds our mention is a question. Its key is the message's own, so it is answered once."""
+    if session.channel.startswith("D"):
+        await bot.questions.note_change(workspace, edited, is_deleted=False)
     if not _mentions_us(workspace, edited):
         if before := event.get("previous_message"):
             await watch_message(bot, workspace, edited, before)
@@ -114,6 +121,8 @@ async def _on_deleted(bot: Bot, workspace: Workspace, session: Session, deleted:
         async with store.transaction():
             if message_id := await store.messages.add(placeholder, float(deleted["ts"])):
                 await store.messages.finish(replace(placeholder, id=message_id), None)
+    if session.channel.startswith("D"):
+        await bot.questions.note_change(workspace, deleted, is_deleted=True)
     await bot.inbox.withdraw(workspace.id, _key(session, deleted))
 
 
@@ -166,6 +175,10 @@ async def _stop(click: Interaction) -> None:
 async def _retry(click: Interaction) -> None:
     async with click.changing():
         await click.bot.inbox.retry(click.workspace.id, int(click.value), click.person)
+
+
+async def _send_as_answer(click: Interaction) -> None:
+    await click.bot.questions.take_offered(click.workspace, click.session, click.person.id, click.value)
 
 
 async def _native_stop(interaction: Interaction) -> None:

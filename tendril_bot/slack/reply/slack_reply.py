@@ -9,6 +9,7 @@ from tendril_bot.domain.text import one_line
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
 from tendril_bot.slack.approvals.cards import Cards
+from tendril_bot.slack.builtins.ask import ASK
 from tendril_bot.slack.builtins.post import POST
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.delivery.place import Address
@@ -147,9 +148,9 @@ class SlackReply:
         return [*posts, *await ending.uploads(), *cards]
 
     def _has_only_posted(self, done: Done) -> bool:
-        """Says whether this ran `slack.post` and nothing else. A link to each of a schedule's posts would be noise."""
+        """Says whether this only wrote to people elsewhere. Word of each of a schedule's posts would be noise."""
         work = self._message.work
-        return isinstance(work, Invoke) and work.call.name == POST.name and done.outcome == "answered"
+        return isinstance(work, Invoke) and work.call.name in (POST.name, ASK.name) and done.outcome == "answered"
 
     async def _may_stream(self) -> bool:
         return await self._outbox.lane_is_clear(self._message.session.id, within=0)

@@ -1,0 +1,109 @@
+"""The questions that `slack.ask` has put, who was asked, and their replies so far."""
+
+import json
+from dataclasses import dataclass, replace
+
+from tendril_bot.domain import Message
+from tendril_bot.store.database import Database, Row
+from tendril_bot.store.forms import decode, encode
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    # Each name by id.
+    people: dict[str, str]
+    asker_name: str
+    # Where the replies will show, as those who are asked are told.
+    audience: str
+    # What the asking thread goes on with, as yet without the replies.
+    then: Message
+    # None once it is closed.
+    closes_at: float | None
+    id: int = 0
+
+
+@dataclass(frozen=True)
+class Copy:
+    """One person's copy of a question."""
+
+    question: Question
+    # Its message in their DM. None until Slack has it.
+    ts: str | None
+    is_answered: bool
+
+
+class QuestionStore:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def add(self, key: str, question: Question, posts: dict[str, str]) -> bool:
+        """`posts` has the key of each person's post. Gives False if the question has been put already."""
+        row = await self._db.one(
+            "INSERT INTO questions (key, session, question, closes_at) VALUES (?, ?, ?, ?)"
+            " ON CONFLICT (key) DO NOTHING RETURNING id",
+            (key, question.then.session.id, encode(question), question.closes_at),
+        )
+        if row is None:
+            return False
+        insert = 'INSERT INTO respondents (question_id, "user", post) VALUES (?, ?, ?)'
+        await self._db.atomically(*((insert, (row["id"], user, post)) for user, post in posts.items()))
+        return True
+
+    async def get(self, question_id: int) -> Question | None:
+        row = await self._db.one("SELECT * FROM questions WHERE id = ?", (question_id,))
+        return None if row is None else _question(row)
+
+    async def in_thread(self, session_id: str) -> list[Question]:
+        return [
+            _question(row) for row in await self._db.all("SELECT * FROM questions WHERE session = ?", (session_id,))
+        ]
+
+    async def put_to(self, workspace: str, user: str) -> list[Copy]:
+        """Newest first."""
+        rows = await self._db.all(
+            "SELECT q.*, p.place,"
+            ' (SELECT count(*) FROM replies WHERE question_id = q.id AND "user" = r."user") AS replies'
+            " FROM respondents r JOIN questions q ON q.id = r.question_id JOIN posts p ON p.key = r.post"
+            ' JOIN sessions s ON s.id = q.session WHERE r."user" = ? AND s.workspace = ? ORDER BY q.id DESC',
+            (user, workspace),
+        )
+        return [Copy(_question(row), (json.loads(row["place"]) or {}).get("ts"), row["replies"] > 0) for row in rows]
+
+    async def due(self, now: float) -> list[int]:
+        return [row["id"] for row in await self._db.all("SELECT id FROM questions WHERE closes_at <= ?", (now,))]
+
+    async def add_reply(self, question: Question, user: str, ts: str, text: str) -> bool:
+        """Gives False if it is known already. A closed question keeps only that there was a reply."""
+        row = await self._db.one(
+            'INSERT INTO replies (question_id, ts, "user", text) VALUES (?, ?, ?, ?)'
+            " ON CONFLICT DO NOTHING RETURNING ts",
+            (question.id, ts, user, json.dumps(text if question.closes_at else "")),
+        )
+        return row is not None
+
+    async def change_reply(self, user: str, ts: str, text: str | None) -> None:
+        """Edits a reply to a question that is still open. With no text, it deletes it."""
+        change = "DELETE FROM replies" if text is None else "UPDATE replies SET text = :text"
+        await self._db.all(
+            f"{change} WHERE question_id IN (SELECT id FROM questions WHERE closes_at IS NOT NULL)"
+            ' AND "user" = :user AND ts = :ts',
+            {"user": user, "ts": ts, "text": json.dumps(text)},
+        )
+
+    async def replies(self, question: Question) -> dict[str, list[str]]:
+        """Gives each person's messages in order."""
+        replies: dict[str, list[str]] = {user: [] for user in question.people}
+        for row in await self._db.all("SELECT * FROM replies WHERE question_id = ? ORDER BY ts", (question.id,)):
+            replies[row["user"]].append(json.loads(row["text"]))
+        return replies
+
+    async def close(self, question: Question) -> None:
+        await self._db.atomically(
+            ("UPDATE questions SET closes_at = NULL WHERE id = ?", (question.id,)),
+            ("UPDATE replies SET text = ? WHERE question_id = ?", (json.dumps(""), question.id)),
+        )
+
+
+def _question(row: Row) -> Question:
+    return replace(decode(Question, row["question"]), id=row["id"], closes_at=row["closes_at"])
