@@ -129,3 +129,15 @@ async def test_a_long_list_says_that_it_was_cut(bot, slack):
     listed = await parsed(bot, slack.alice, slack.general, "slack.channels", query="#Team")
     assert (len(listed["channels"]), listed["left_out"]) == (50, "10 more match. Use a narrower query.")
     assert not listed["channels"][0]["can_read"]
+
+
+async def test_an_everyday_request_is_shown_the_built_in_that_serves_it(bot, slack, model):
+    for request, name in (
+        ("Where did we decide on the launch date?", "slack.search"),
+        ("Did anyone mention the Berlin office?", "slack.search"),
+        ("Which channel is for billing questions?", "slack.channels"),
+        ("Ask the team for their stand-up, and post a summary at ten.", "slack.ask"),
+        ("Find out from Bob and Ada which day suits them", "slack.ask"),
+    ):
+        await bot.ask(slack.alice, slack.general, request, "So.")
+        assert f'"name": "{name}"' in model.requests[-1].last_user_text, request

@@ -197,7 +197,10 @@ class Search:
         }
 
     async def _scan(self, channels: list[Channel]) -> None:
-        channels.sort(key=lambda channel: (channel.id != self._caller.session.channel, channel.is_archived))
+        here = self._caller.session.channel
+        channels.sort(
+            key=lambda each: (each.id != here, -self._query.share_in(f"{each.name} {each.purpose}"), each.is_archived)
+        )
         scans = await self._read_channels(channels)
         if not scans:
             return
