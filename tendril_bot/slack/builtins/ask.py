@@ -47,7 +47,7 @@ ASK = Definition(
         "ask the team for their stand-up or status, and post a summary",
         "collect answers, updates or feedback from these people",
         "poll or survey my colleagues",
-        "ask someone a question, and tell me what they say",
+        "ask them a question, check with them, or find out from them, and tell me what they say",
     ),
     hosts=(),
     parameters={
