@@ -16,6 +16,7 @@ from tendril_bot.domain import Approval
 from tendril_bot.mcp.executor import McpExecutor
 from tendril_bot.memory.built_ins import memory_built_ins
 from tendril_bot.registry.provided import standard_tools
+from tendril_bot.running.fonts import font_built_in
 from tendril_bot.running.sql_query import sql_query_built_in
 from tendril_bot.running.tls_certificate import tls_certificate_built_in
 from tendril_bot.running.web_search import web_search_built_in
@@ -48,6 +49,7 @@ async def open_capabilities(settings: Settings, mind: "Mind | None" = None) -> A
         built_ins.add(sql_query_built_in(services.vault))
         built_ins.add(web_search_built_in(settings))
         built_ins.add(ask_built_in(SmallModel(services, mind, closing)))
+        built_ins.add(font_built_in(services.sandbox))
         built_ins.add(tls_certificate_built_in(settings))
         services.runner.executors["mcp"] = McpExecutor(services.store, services.vault, services.mcp.checks)
         yield services

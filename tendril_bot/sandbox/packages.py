@@ -51,6 +51,16 @@ class Packages:
             await self._fetch_once(record)
         return record
 
+    async def file(self, package: str, version: str, path: str) -> Path:
+        specifier = f"npm:{package}@{version}"
+        require_allowed(specifier, self._settings)
+        pattern = f"npm/*/{package}/{version}*/{path}"
+        if not any(self._cache.glob(pattern)):
+            await self._fetch_once(Record([specifier]))
+        if found := max(self._cache.glob(pattern), default=None):
+            return found
+        raise Refusal(f"{specifier} has no file {path}.")
+
     def adapters(self, record: Record) -> list[str]:
         """Returns the adapters that a restored record's packages need."""
         if not record.imports:

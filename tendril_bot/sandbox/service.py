@@ -84,6 +84,10 @@ class Sandbox:
         """Fetches the code's packages, and returns the record of their versions for `Job.packages`."""
         return str(await self._packages.resolve(code))
 
+    async def package_file(self, package: str, version: str, path: str) -> Path:
+        """Fetches an npm package unless it is there, and returns where tools can read one of its files."""
+        return await self._packages.file(package, version, path)
+
     async def check(self, code: str, folder: Path) -> str:
         """Like `resolve`, and also refuses code that does not parse and link, or does nothing. None of it runs."""
         entry = await asyncio.to_thread(find_unused_entry, code)

@@ -34,7 +34,7 @@ async def test_provided_tools_are_left_out_unless_all_are_asked_for(tendril):
     assert {"schedule", "read_page"} <= {each["name"] for each in listed}
     assert "draw_chart" in (await tendril.ok("tools", "search", "plot a chart", "--all")).out
     await tendril.ok("tools", "export", "all", "--all")
-    assert "Imported 4 tools" in (await tendril.ok("tools", "import", "all")).out
+    assert "Imported 5 tools" in (await tendril.ok("tools", "import", "all")).out
 
 
 async def test_export_names_the_flag_for_private_tools(tendril):

@@ -176,3 +176,10 @@ async def test_a_shared_file_can_be_had_again_after_a_tool_overwrote_it(bot, sla
     await stage.tool("again", "console.log(Deno.readTextFileSync('.originals/a.csv'))")
     first = await stage.run(slack.alice, slack.general, "spoil", files={"a.csv": b"as shared"})
     assert "as shared" in (await stage.run(slack.alice, slack.general, "again", thread=first.thread_ts)).markdown
+
+
+async def test_code_can_read_a_font_that_is_fetched_as_it_runs(bot, slack):
+    stage = Stage(bot)
+    code = 'console.log(Deno.readFileSync(await tools.call("font.file", { family: "Thai" })).slice(0, 4).join())'
+    await stage.tool("embed", code, uses=["font.file"])
+    assert "0,1,0,0" in (await stage.run(slack.alice, slack.general, "embed")).markdown

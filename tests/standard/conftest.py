@@ -1,13 +1,14 @@
 """Runs the standard tools through the real sandbox, with their real packages."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import jsonschema
 import pytest
 
 from tendril_bot.domain import Refusal
+from tendril_bot.running.fonts import font_path
 from tendril_bot.sandbox import Folder, Job, Sandbox
 from tendril_bot.settings import Settings
 from tests.sandbox.harness import serve_site
@@ -40,6 +41,7 @@ class StandardTools:
     sandbox: Sandbox
     folder: Folder
     records: dict[str, str]
+    fonts: list[str] = field(default_factory=list)
 
     async def run_code(self, code, args, **options):
         if code not in self.records:
@@ -53,6 +55,9 @@ class StandardTools:
         return await self.run_code(code, args, hosts=entry.get("hosts"), is_child=is_child)
 
     async def call(self, name, args):
+        if name == "font.file":
+            self.fonts.append(args["family"])
+            return await font_path(self.sandbox, args["family"])
         result = await self.run(name, args, is_child=True)
         if not result.ok:
             raise Refusal(result.error)

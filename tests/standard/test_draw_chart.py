@@ -34,18 +34,45 @@ async def test_a_line_chart_has_its_line_and_all_its_text(run, folder):
     assert min(area(part, INK) for part in (title, labels, axis_name)) > 50
 
 
+async def test_slices_and_stacks_are_in_proportion(run, folder):
+    pie = await drawn(run, folder, kind="pie", labels=["a", "b"], series=[{"values": [30, 10]}])
+    assert area(pie, BLUE) / area(pie, ORANGE) == pytest.approx(3, rel=0.03)
+    stack = await drawn(run, folder, kind="stacked", labels=["a"], series=[{"values": [10]}, {"values": [20]}])
+    middle = [stack.getpixel((800, y)) for y in range(stack.height)]
+    assert middle.count(ORANGE) / middle.count(BLUE) == pytest.approx(2, rel=0.03)
+    assert middle.index(ORANGE) < middle.index(BLUE)
+
+
+async def test_a_scatter_chart_places_points_by_their_x_values(run, folder):
+    image = await drawn(run, folder, kind="scatter", labels=[0, 100, "25"], series=[{"values": [5, 5, 5]}])
+    blue = [x for x in range(image.width) if image.getpixel((x, 56)) == BLUE]
+    first, second, third = (x for x in blue if x - 1 not in blue)
+    assert (second - first) / (third - first) == pytest.approx(0.25, abs=0.01)
+
+
 @pytest.mark.parametrize(
-    "text",
+    ("title", "fonts"),
+    [("매출", ["KR"]), ("บาท", ["Thai"]), ("बिक्री", ["Devanagari"]), ("المبيعات", [])],
+    ids=["korean", "thai", "hindi", "arabic"],
+)
+async def test_other_scripts_are_drawn_with_only_the_font_that_they_need(standard, run, folder, title, fonts):
+    image = await drawn(run, folder, title=title, labels=["a"], series=[{"values": [1]}])
+    assert area(image.crop((0, 0, image.width, 90)), INK) > 100
+    assert standard.fonts == fonts
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
     [
-        {"labels": ["東京"]},
-        {"title": "매출"},
-        {"y_label": "บาท"},
-        {"series": [{"name": "🚀", "values": [1]}, {"values": [2]}]},
+        ({"series": [{"name": "🚀", "values": [1]}, {"values": [2]}]}, "the font has no 🚀"),
+        ({"kind": "pie", "series": [{"values": [-1]}]}, "shares above zero"),
+        ({"kind": "pie", "series": [{"values": [1]}] * 2}, "one series"),
+        ({"kind": "scatter"}, '"a" is no number'),
     ],
 )
-async def test_text_that_the_font_lacks_is_refused(run, text):
-    result = await run("draw_chart", **{"labels": ["a"], "series": [{"values": [1]}]} | text)
-    assert "the font has no" in result.error
+async def test_what_cannot_be_drawn_truly_is_refused(run, args, cause):
+    result = await run("draw_chart", **{"labels": ["a"], "series": [{"values": [1]}]} | args)
+    assert cause in result.error
     assert result.files == ()
 
 
