@@ -524,6 +524,13 @@ const TAB_MARK = "\uE001";
 // What RTF and .doc put on deleted text, which anydoc runs together with the text that replaces it.
 const DELETION = /\\deleted\b|\x63\x48..\x64\x68/s;
 const UNMARKED_CHANGES = "it has tracked changes, which only a .docx shows. Ask for it as a .docx";
+// The parts of an archive that anydoc passes over without a trace.
+const UNREAD_PARTS = {
+  "Files that are embedded in it": /\/embeddings\/(?!Microsoft_Excel)|\/afchunk/i,
+  "Charts of the newer kinds, such as waterfalls,": /\/charts\/chartEx/,
+  "Handwritten marks": /\/ink\//,
+  "Sound and video": /\.(mp[34]|m4[av]|wav|wm[av]|mov)$/i,
+};
 const TICKS = /[☐☑☒✓✔✗✘□]/;
 
 function attribute(xml: string, name: string): string {
@@ -639,8 +646,8 @@ async function spellOut(bytes: Uint8Array): Promise<Uint8Array> {
       if (xmlBytes > MAX_XML_MB * 1e6) {
         throw new Error(`it holds more than ${MAX_XML_MB} MB of XML. Ask for it as a PDF`);
       }
-      if (/\/embeddings\/(?!Microsoft_Excel)|\/afchunk/i.test(name)) {
-        notes.add("Files that are embedded in it are left out");
+      for (const [what, pattern] of Object.entries(UNREAD_PARTS)) {
+        if (pattern.test(name)) notes.add(`${what} are left out`);
       }
       return true;
     },

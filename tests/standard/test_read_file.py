@@ -3,6 +3,7 @@
 import io
 import re
 import textwrap
+import zipfile
 
 import pytest
 from PIL import Image
@@ -234,6 +235,13 @@ async def test_word_shows_changes_comments_and_formulas_and_names_what_is_left_o
     ]
     path = re.fullmatch(r"\[Picture: (.*)\]\n", await read(data, show=1))[1]
     assert (folder.path / path).read_bytes() == picture.getvalue()
+
+
+async def test_a_part_that_cannot_be_read_is_named(read):
+    data = io.BytesIO(docx(paragraph("See below.")))
+    with zipfile.ZipFile(data, "a") as archive:
+        archive.writestr("word/charts/chartEx1.xml", "<chart/>")
+    assert await read(data.getvalue()) == "See below.\n[Charts of the newer kinds, such as waterfalls, are left out]\n"
 
 
 async def test_merged_cells_keep_the_others_in_their_columns(read):
