@@ -176,7 +176,7 @@ async def test_5000_tools_with_everything_else_at_its_maximum(world, slack, tmp_
         await slack.until(lambda expected=expected: expected in home.shown and "Matches" in home.shown)
     await press_in_home(bot, admin, "Next", "Page 2 of 4")
     await press_in_home(bot, admin, "Show all", "Tools (4,999)")
-    for command, row, total in (("list", r"\*tool_\d+\*", 4999), ("schedules", r"Schedule \d+:", 100)):
+    for command, row, total in (("list", r"tool_\d+_x", 4999), ("schedules", r"Schedule \d+:", 100)):
         listed = (await bot.command_reply(admin, command)).shown
         shown = len(re.findall(row, listed))
         assert shown and f"and {total - shown:,} more" in listed
