@@ -16,8 +16,8 @@ async def test_a_guest_writes_to_nobody_else_by_post_or_by_schedule(world, slack
     for to, expected in ((slack.bob, "Only a full member"), ("@Bob", "Only a full member"), ("#random", "is neither")):
         post = execute("slack.post", {"to": to, "text": "Hello."})
         later = execute("schedule", {"to": to, "prompt": "Say hello.", "cron": YEARLY})
-        for result in await results(bot, slack.guest, slack.dm(slack.guest), post, later):
-            assert expected in result
+        posted, scheduled = await results(bot, slack.guest, slack.dm(slack.guest), post, later)
+        assert expected in posted and expected in scheduled
     assert await stored(bot) == []
 
 
