@@ -8,7 +8,7 @@ import structlog
 from botocore.exceptions import NoCredentialsError, SSOError, TokenRetrievalError
 from strands import Agent
 from strands.hooks import AfterModelCallEvent
-from strands.retry import ExponentialBackoff, ModelRetryStrategy, RetryDecision
+from strands.retry import ModelRetryStrategy, RetryDecision
 from strands.types.content import ContentBlock, Messages
 from strands.types.exceptions import (
     ContextWindowOverflowException,
@@ -166,10 +166,8 @@ class VisibleRetries(ModelRetryStrategy):
     """Retries every passing fault, with jitter or as late as the provider asks, and shows each wait as a step."""
 
     def __init__(self, settings: Settings, progress: Progress) -> None:
-        backoff = ExponentialBackoff(
-            base_delay=settings.model_retry_seconds, max_delay=MAX_WAIT_SECONDS, jitter="equal"
-        )
-        super().__init__(max_attempts=settings.model_attempts, backoff=backoff)
+        super().__init__(max_attempts=settings.model_attempts)
+        self._settings = settings
         self._progress = progress
         # Set while plainer forms are tried after every attempt has failed, so that each gets only one.
         self.is_paused = False
@@ -180,9 +178,9 @@ class VisibleRetries(ModelRetryStrategy):
     async def compute_retry_decision(self, event: AfterModelCallEvent) -> RetryDecision:
         decision = await super().compute_retry_decision(event)
         error = event.exception
-        if not decision.retry or decision.wait is None or error is None:
+        if not decision.retry or error is None:
             return decision
-        wait = max(decision.wait, retry_after(error))
+        wait = pause_before(self._current_attempt, error, self._settings)
         log.warning("retrying the model", seconds=round(wait, 2), reason=reason_for(error, event.agent.messages))
         is_busy = isinstance(error, ModelThrottledException) or status_of(error) == 429
         cause = "is busy" if is_busy else "did not answer"

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from strands import Agent
 from strands.agent.invocation_context import ModelUsage
+from strands.context_manager import ContextManager, Offload
 from strands.event_loop.streaming import stream_messages
 from strands.models import Model
 from strands.types.content import ContentBlock, Message, Messages
@@ -38,6 +39,9 @@ class Mind:
         self.model = model
         # For summaries and `model.ask`. It may be the same object.
         self.small_model = small_model
+        # Tool results are already bounded, with the rest in the thread's folder, so only summarising is wanted.
+        summarise = Offload.summarize("*", {"model": small_model}).when(context_utilization="80%", preserve_recent=4)
+        self.context_manager = ContextManager(strategies=[summarise], archive=False)
         self._prices = GenAIPricesEstimator()
         self._priced: set[ModelPrice] = set()
         self._tool_specs: dict[str, _Unchanging] = {}

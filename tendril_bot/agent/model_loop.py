@@ -7,7 +7,6 @@ from typing import Any
 import structlog
 from strands import Agent
 from strands.agent import AgentResult, InvocationContext
-from strands.context_manager import ContextManager, Offload
 from strands.hooks import AfterModelCallEvent, AfterToolsEvent, BeforeModelCallEvent, BeforeToolCallEvent, HookOrder
 from strands.tools.executors import SequentialToolExecutor
 from strands.tools.tools import PythonAgentTool
@@ -114,16 +113,12 @@ class ModelLoop:
         self._earlier_text: str | None = None
         # The history from before a fallback, until a reply shows that the fallback helped.
         self._before_fallback: Messages | None = None
-        # Tool results are already bounded, with the rest in the thread's folder, so only summarising is wanted.
-        summarise = Offload.summarize("*", {"model": mind.small_model}).when(
-            context_utilization="80%", preserve_recent=4
-        )
         self._agent = Agent(
             model=mind.model,
             system_prompt=mind.system_prompt,
             tools=list(ModelTools(toolbox).all()),
             tool_executor=SequentialToolExecutor(),
-            context_manager=ContextManager(strategies=[summarise], archive=False),
+            context_manager=mind.context_manager,
             retry_strategy=self._retries,
             callback_handler=None,
             name="tendril",
@@ -291,7 +286,9 @@ class ModelLoop:
         self._drop_stale_thinking()
         if self._spent.tokens >= self._settings.turn_tokens:
             raise OutOfBudget(f"I stopped at the limit of {self._settings.turn_tokens:,} tokens for one turn.")
-        await self._services.budgets.check(self._caller)
+        if self._spent.model_calls:
+            # The turn has checked before the first call.
+            await self._services.budgets.check(self._caller)
 
     def _seal_request(self, event: BeforeModelCallEvent) -> None:
         self._drop_stale_thinking()

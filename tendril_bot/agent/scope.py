@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tendril_bot.domain import (
     LOCAL_WORKSPACE,
@@ -220,7 +221,7 @@ class Scope:
     # The best match of the latest search imports packages.
     expects_packages: bool = False
 
-    @property
+    @cached_property
     def folder(self) -> Folder:
         settings = self.services.settings
         return Folder(settings.session_dir(self.caller.session), settings)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
 
 from tendril_bot.agent.scope import Report, Scope, text_input
 from tendril_bot.domain import PROVIDED, Definition, Json, Tool
@@ -63,6 +64,7 @@ def _hosts(definition: Definition) -> str:
     return _within(", ".join(definition.hosts), HOSTS_BYTES) or "none"
 
 
+@lru_cache(maxsize=4096)
 def _within(text: str, size: int) -> str:
     length = size
     while _sent_size(compact(clip(text, length))) > size:

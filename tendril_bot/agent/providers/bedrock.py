@@ -6,6 +6,7 @@ import socket
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any
 
 import boto3
@@ -79,7 +80,13 @@ def _reporting_pool(pool: Any) -> type:
 class StoppableBedrockModel(AdaptiveModel, BedrockModel):
     def __init__(self, settings: Settings) -> None:
         # Retries are ours, so that the thread can show each wait.
-        config = Config(max_pool_connections=settings.max_turns, retries={"total_max_attempts": 1}, connect_timeout=10)
+        config = Config(
+            max_pool_connections=settings.max_turns,
+            retries={"total_max_attempts": 1},
+            connect_timeout=10,
+            # Bedrock checks the request itself.
+            parameter_validation=False,
+        )
         # boto3 itself does not read AWS_REGION, so a profile's region would win over it.
         region = os.environ.get("AWS_DEFAULT_REGION") or os.environ.get("AWS_REGION") or None
         self.session = boto3.Session(region_name=region)
@@ -97,6 +104,11 @@ class StoppableBedrockModel(AdaptiveModel, BedrockModel):
         # botocore has no public way to reach a request's socket before its reply begins.
         pools = self.client._endpoint.http_session._pool_classes_by_scheme
         pools.update({scheme: _reporting_pool(pool) for scheme, pool in pools.items()})
+
+    @cached_property
+    def _limits_cache_points(self) -> bool:
+        """Strands would look the model up twice for each call."""
+        return super()._limits_cache_points
 
     def adjust(self, error: Exception, reason: str) -> bool:
         if self._cites and status_of(error) in REFUSED and "citation" in reason.lower():
