@@ -33,7 +33,7 @@ DATA_SETS = {"ToolE with triggers": "toole/tools_with_triggers.jsonl", "Seal-Too
 BYTES_ALLOWED = 25_000
 THREAD_TURNS = 10
 BUILDS = 20
-CACHED_SHARE_ALLOWED = 0.25
+CACHED_SHARE_ALLOWED = 0.20
 # Anthropic's cache: prices relative to plain input, how many blocks it looks back, and its 1,024-token minimum.
 CACHE_READ = 0.1
 CACHE_WRITE = 1.25

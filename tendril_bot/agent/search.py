@@ -9,7 +9,7 @@ from tendril_bot.domain import PROVIDED, Definition, Json, Tool
 from tendril_bot.domain.text import clip, compact, count
 
 LIST_BYTES = 4500
-# A match that was not asked for gets its schema only while the list is this short, unless it is the best.
+# Beside a workspace's best match, Tendril's own tools get their schemas only while the list is this short.
 EXTRAS_BYTES = 1500
 CAPABILITY_BYTES = 400
 SUPPRESSION_BYTES = 200
@@ -17,6 +17,7 @@ HOSTS_BYTES = 120
 LARGE = "Large: get it with searchCapabilities and this name."
 
 LISTED_CAPABILITY_CHARS = 160
+BOUNDS = ("additionalProperties", "pattern", "minLength", "maxLength", "minItems", "minimum")
 
 
 def match_list(
@@ -29,16 +30,19 @@ def match_list(
     """Returns a line for each match. The best get their schemas first, and those named in `extras` last."""
     lines = [_line(tool, tool.definition.parameters and LARGE) for tool in tools]
     is_minor = [index > 0 and tool.name in extras for index, tool in enumerate(tools)]
+    extras_bytes = EXTRAS_BYTES * (2 if tools and tools[0].audience == PROVIDED else 1)
     for index in sorted(range(len(tools)), key=is_minor.__getitem__):
         tool = tools[index]
-        definition = tool.definition
+        parameters = tool.definition.parameters
+        if parameters and tool.audience == PROVIDED and tool.kind != "mcp":
+            parameters = _without_bounds(parameters)
         # Without its closing brace, it is also found where an example followed.
-        if has_shown and has_shown(_line(tool, definition.parameters)[:-1]):
-            lines[index] = compact({"name": definition.name, "shown": "earlier in this thread"})
+        if has_shown and has_shown(_line(tool, parameters)[:-1]):
+            lines[index] = compact({"name": tool.name, "shown": "earlier in this thread"})
             continue
-        whole = _line(tool, definition.parameters, (examples or {}).get(definition.name))
+        whole = _line(tool, parameters, (examples or {}).get(tool.name))
         size = sum(map(_sent_size, lines)) - _sent_size(lines[index]) + _sent_size(whole)
-        if size <= (EXTRAS_BYTES if is_minor[index] else LIST_BYTES):
+        if size <= (extras_bytes if is_minor[index] else LIST_BYTES):
             lines[index] = whole
     return "\n".join(lines) or "No stored tool matches."
 
@@ -50,12 +54,21 @@ def _line(tool: Tool, parameters: Json | str | None, example: Json | None = None
         "capability": _within(definition.capability, CAPABILITY_BYTES),
         "not_for": _within("; ".join(definition.suppression), SUPPRESSION_BYTES),
         "skill": tool.kind == "skill",
-        "hosts": tool.kind != "skill" and _hosts(definition),
+        "hosts": tool.kind not in ("skill", "built_in") and _hosts(definition),
         "writes": definition.writes,
         "parameters": parameters,
         "example": example,
     }
     return compact({key: value for key, value in shown.items() if value})
+
+
+def _without_bounds(schema: Json) -> Json:
+    """Leaves out the checks that a sensible call meets anyway. A call that fails one is told so."""
+    return {
+        key: _without_bounds(value) if isinstance(value, dict) else value
+        for key, value in schema.items()
+        if isinstance(value, dict) or (key not in BOUNDS and value != [])
+    }
 
 
 def _hosts(definition: Definition) -> str:

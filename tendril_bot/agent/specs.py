@@ -14,7 +14,7 @@ _OBJECT = {"type": "object"}
 
 
 def _object(properties: Json, *required: str) -> Json:
-    return {"type": "object", "properties": properties, "required": list(required)}
+    return {"type": "object", "properties": properties} | ({"required": list(required)} if required else {})
 
 
 def _about(schema: Json, description: str) -> Json:
@@ -62,7 +62,7 @@ REGISTER: "ToolSpec" = {
                 "instructions": _about(_TEXT, "In place of code, for a skill: how the team does a job, in Markdown."),
                 "edits": _about(_EDITS, "In place of code. Each old must match once. Fields left out are kept."),
                 "args": _about(_OBJECT, "For a first run; {} if none."),
-                "keep": _about(_FLAG, "false: run once, in this thread. Needs no definition."),
+                "keep": _about(_FLAG, "false: a job that will not come again. Needs no definition."),
                 "final": _FINAL,
             }
         )

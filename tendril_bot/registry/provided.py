@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from tendril_bot.domain import OPERATOR, PROVIDED, Caller, Definition, Kind, Refusal, Session
 from tendril_bot.registry.search.finder import Search
-from tendril_bot.registry.search.text import URL
+from tendril_bot.registry.search.text import URL, bounded, language
 from tendril_bot.registry.sources import INDEX, PortableTool, without_folder
 from tendril_bot.sandbox.syntax import find_packages
 from tendril_bot.settings import Settings
@@ -107,6 +107,9 @@ def readers(message: str, paths: Iterable[str]) -> list[str]:
     names = []
     if URL.search(message):
         names.append("read_page")
+    if language(bounded(message)) != "en":
+        # Search cannot tell what such a message needs, and these are needed most.
+        names += ["web.search", "slack.search", "slack.history"]
     for path in paths:
         suffix = PurePosixPath(path).suffix.lower()
         if suffix in TABLES:

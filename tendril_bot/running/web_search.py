@@ -36,12 +36,15 @@ SEARCH = Definition(
     triggers=(
         "search the web, google it or look it up online",
         "what happened or was announced or decided today, in the latest news",
+        "who won, what is the score, the weather, the rate or the latest version now",
         "find current information about a company, person, product, price, law or event",
     ),
     hosts=(),
     parameters={
         "type": "object",
-        "properties": {"query": {"type": "string", "pattern": r"\S", "maxLength": MAX_QUERY_CHARS}},
+        "properties": {
+            "query": {"type": "string", "pattern": r"\S", "maxLength": MAX_QUERY_CHARS, "description": "A few words."}
+        },
         "required": ["query"],
         "additionalProperties": False,
     },
