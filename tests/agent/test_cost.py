@@ -1,5 +1,6 @@
 """What a turn costs in model calls and request bytes, and what search learns from real turns."""
 
+import asyncio
 import json
 import re
 from itertools import pairwise
@@ -19,7 +20,10 @@ from benchmarks.cost import (
 from benchmarks.search import write_exchange_folder
 from tendril_bot.domain import OPERATOR, Caller, Session
 from tendril_bot.services import open_services
+from tendril_bot.settings import Settings
+from tendril_bot.store.store import open_store
 from tests.harness import execute, repeat_result
+from tests.model_cache import share_model_cache
 from tests.standins import call
 
 
@@ -165,3 +169,52 @@ async def test_a_request_in_a_dm_shapes_only_that_dm(world, slack):
     for user, channel in ((slack.bob, slack.dm(slack.bob)), (slack.bob, slack.general), (slack.alice, slack.general)):
         assert await found_for(world, user, channel) == []
         assert "moored" not in world.model.requests[-1].text
+
+
+FIRST_TURN_BYTES = 19_000
+EVERYDAY = {
+    "Where did we decide on the launch date?": {"slack.search"},
+    "What did the central bank decide today?": {"web.search"},
+    "Qu'a décidé la banque centrale aujourd'hui ?": {"web.search"},
+    "Sort these 300 tickets into themes, and chart them.": {"model.ask", "draw_chart"},
+    "Ask the team for their stand-up, and post a summary at ten.": {"slack.ask"},
+    "Every weekday at 9, ask Bob what he is working on": {"schedule", "slack.ask"},
+    "In this channel, always answer in French.": {"memory.save"},
+    "Forget that we deploy on Tuesdays": {"memory.forget"},
+    "Chart this as a pie": {"draw_chart"},
+}
+
+
+async def test_an_everyday_request_comes_with_the_built_ins_that_it_needs(world, slack, model):
+    name = Settings().embedding_model
+    share_model_cache(world.settings.data_dir)
+    await world.start(embedding_model=name)
+    await world.ask(slack.alice, slack.general, "hello", "Hello.")
+    async with open_store(world.settings) as store, asyncio.timeout(120):
+        while await store.phrases.without_vectors(name, 0, 1):
+            await asyncio.sleep(0.1)
+
+    for request, needed in EVERYDAY.items():
+        await world.ask(slack.alice, slack.general, request, "Fine.")
+        lines = [json.loads(line) for line in model.requests[-1].text.splitlines() if line.startswith('{"name"')]
+        assert needed <= {line["name"] for line in lines if isinstance(line["parameters"], dict)}, request
+
+
+async def test_both_requests_of_a_usual_first_turn_are_under_19_kb_together(world):
+    tools = await start_with(world, depots(20))
+    assert (await reuse(world, tools, depot_query(7))).size < FIRST_TURN_BYTES
+
+
+async def test_a_first_request_with_every_section_full_is_under_19_kb(world, slack, model):
+    await start_with(world, SHAPES["schemas that just fit"])
+    caller = Caller(Session(slack.workspace.id, slack.general, "1"), OPERATOR)
+    async with open_services(world.settings) as services:
+        for number in range(40):
+            await services.memory.save(caller, f"Depot {number} is closed on Sundays.")
+            await services.vault.set(caller, f"KEY_{number}", "dummy-value", [f"{number}.example.com"], shared=True)
+        for letter in "abc":
+            await services.memory.save(caller, letter * 500, always=True)
+    await world.ask(slack.alice, slack.general, "report on depot 7", "Fine.")
+    [request] = model.requests
+    assert all(f"<{section}>" in request.text for section in ("registry", "secrets", "memories", "instructions"))
+    assert request.size < FIRST_TURN_BYTES
