@@ -254,6 +254,8 @@ class ModelLoop:
             return
         if messages[-1]["role"] == "user":
             messages.append({"role": "assistant", "content": [{"text": history.UNANSWERED}]})
+        # Thinking could quote what has just been left out.
+        self._drop_stale_thinking(messages)
         seen = request.seen if request else None
         await self._services.sessions.save_history(self._caller.session, history.dump(messages, self._seal), seen)
 
@@ -283,7 +285,7 @@ class ModelLoop:
         self._is_calling = False
         self._has_spoken = False
         history.keep_newest_media(self._agent.messages)
-        self._drop_stale_thinking()
+        self._drop_stale_thinking(self._agent.messages)
         if self._spent.tokens >= self._settings.turn_tokens:
             raise OutOfBudget(f"I stopped at the limit of {self._settings.turn_tokens:,} tokens for one turn.")
         if self._spent.model_calls:
@@ -291,12 +293,11 @@ class ModelLoop:
             await self._services.budgets.check(self._caller)
 
     def _seal_request(self, event: BeforeModelCallEvent) -> None:
-        self._drop_stale_thinking()
+        self._drop_stale_thinking(self._agent.messages)
         self._seal = thinking.Seal.of(self._mind.setting, self._agent.messages)
 
-    def _drop_stale_thinking(self) -> None:
+    def _drop_stale_thinking(self, messages: Messages) -> None:
         """One check serves for every kind of edit: a summary, a hidden file, a repair or a new release's prompt."""
-        messages = self._agent.messages
         if thinking.has_thinking(messages) and not self._seal.holds(self._mind.setting, messages):
             thinking.drop_thinking(messages)
 

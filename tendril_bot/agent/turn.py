@@ -75,7 +75,7 @@ class Turn:
         is_shown = done.outcome == "answered" and done.text.strip() and not done.is_silent
         if not is_shown or not sources or any(url in done.text for url in sources):
             return done
-        links = [f"[{urlsplit(url).hostname}](<{url}>)" for url in list(dict.fromkeys(sources))[:SOURCES_SHOWN]]
+        links = [f"[{urlsplit(url).hostname}]({url})" for url in list(dict.fromkeys(sources))[:SOURCES_SHOWN]]
         line = f"\n\nFrom a web search: {', '.join(links)}"
         if done.reached_model:
             self._progress.say(line)

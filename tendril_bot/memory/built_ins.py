@@ -57,19 +57,21 @@ def memory_built_ins(memory: Memory, recall: Recall) -> list[BuiltIn]:
         # A correction keeps the scope and the kind of what it corrects.
         only_here = "scope" in args or bool(old and old.audience == channel_audience(caller.session.channel))
         always = args.get("always", bool(old and old.is_instruction))
-        if always or (old and old.is_instruction):
+        if always or (old and (old.is_instruction or not caller.person.manages(old.author))):
             _require_in_the_open(context)
         fact, is_new = await memory.save(caller, args["text"], only_here=only_here, always=always, replaces=old)
-        if is_new and always:
+        if not is_new:
+            return f"That is remembered already, as fact {fact.id}."
+        if always:
             context.notify(
                 f"{fact.author_name} set an instruction for {audience_words(fact)}, as {_quoted(fact, context)}"
             )
-        elif is_new:
+        else:
             context.notify(f"Remembered for {audience_words(fact)}, as {_quoted(fact, context)}")
         if old:
             context.notify(f"It replaces {_quoted(old, context)}")
             context.footnote(Forgotten(old.id))
-        return f"Saved as fact {fact.id}." if is_new else f"That is remembered already, as fact {fact.id}."
+        return f"Saved as fact {fact.id}."
 
     async def list_facts(args: Json, context: RunContext) -> str:
         visible = await managed_range(await context.caller.refreshed())
@@ -80,6 +82,8 @@ def memory_built_ins(memory: Memory, recall: Recall) -> list[BuiltIn]:
         is_undo = args.get("undo", False)
         fact = await memory.get(caller, int(args["id"]), is_gone=is_undo)
         if is_undo:
+            if fact.is_instruction:
+                _require_in_the_open(context)
             await memory.undo(caller, fact)
             context.notify(f"Brought back {_quoted(fact, context)}")
             return f"Fact {fact.id} holds again."
@@ -107,10 +111,10 @@ async def _needs_a_person(args: Json, context: RunContext) -> Needs:
 
 
 def _require_in_the_open(context: RunContext) -> None:
-    """An instruction steers everyone's answers, so those who get them must be able to see a person ask for it."""
+    """An instruction or a correction bears on others, so they must be able to see a person ask for it."""
     cause = context.cause
     if context.parent or context.caller.also_sees or (cause and cause.schedule_id is not None):
-        raise Refusal("An instruction is set only by asking me in its channel, not by code, a command or a schedule.")
+        raise Refusal("Only a person who asks me in a thread can set an instruction or correct a colleague's fact.")
 
 
 def _quoted(fact: Fact, context: RunContext) -> str:

@@ -49,7 +49,7 @@ class Memory:
         async with self._store.transaction():
             if replaces:
                 await self._remove(caller, replaces)
-            if known := await self._store.facts.same_as(fact):
+            elif known := await self._store.facts.same_as(fact):
                 return known, False
             await self._require_room(fact)
             fact = await self._store.facts.add(fact)

@@ -102,10 +102,12 @@ class WebSearch:
         if not (self._url if self.name == "searxng" else self._key):
             raise self._refused("a setting is missing")
         method, url, parts = self._request(query)
-        timeout = aiohttp.ClientTimeout(TIMEOUT_SECONDS)
         try:
             # A redirect would take the key along.
-            async with aiohttp.request(method, url, timeout=timeout, allow_redirects=False, **parts) as response:
+            async with (
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS), trust_env=True) as session,
+                session.request(method, url, allow_redirects=False, **parts) as response,
+            ):
                 if response.status != 200:
                     raise self._failure(response.status)
                 answer = await response.json(content_type=None)
@@ -188,7 +190,7 @@ def _page(hit: Json, service: Service) -> Json:
     return {
         "title": _plain(hit.get("title"), 200),
         # Whatever could end a link is escaped.
-        "url": quote(hit["url"], safe="%/:?#[]@!$&'()*+,;="),
+        "url": quote(hit["url"], safe="%/:?#[]@!$&'*+,;="),
         "text": _plain(hit.get(service.text), PASSAGE_CHARS),
         "date": str(hit.get(service.date) or "")[:32] or None,
     }

@@ -7,9 +7,10 @@ import re
 import pytest
 
 from tendril_bot.agent.ask import MAX_ITEMS
-from tendril_bot.domain import OPERATOR, Caller, Refusal, Session
+from tendril_bot.agent.turn import Turn
+from tendril_bot.domain import OPERATOR, Call, Caller, Invoke, Message, Refusal, Request, Session
 from tendril_bot.running.context import OperatorConsents, RunContext
-from tendril_bot.runtime import open_capabilities
+from tendril_bot.runtime import open_capabilities, open_runtime
 from tests.harness import build, repeat_result
 from tests.standins import fail, say
 
@@ -109,3 +110,16 @@ async def test_what_cannot_work_fails_at_once(ask, model):
     model.respond = fail("denied")
     assert "no access" in await ask({"items": list(range(100))}, small_model_calls=2)
     assert len(model.requests) <= 2
+
+
+async def test_a_busy_model_is_an_outage_and_not_the_failure_of_the_tool_that_asked(world, model):
+    model.respond = fail("throttle")
+    world.options |= {"model_attempts": 2}
+    async with open_runtime(world.settings) as (services, mind):
+        tool = await services.registry.get(CALLER, "model.ask")
+        work = Invoke(Call(tool.name, {"prompt": "Why?"}, tool.version_id))
+        turn = Turn(
+            mind, services, Message(CALLER.session, "1", OPERATOR.id, work), Request(CALLER, ""), lambda _: None
+        )
+        done = await turn.take(asyncio.Event())
+    assert (done.outcome, done.is_outage, len(model.requests)) == ("failed", True, 2)

@@ -8,6 +8,7 @@ import pytest
 from tendril_bot.domain import Caller, Person, Refusal, Session
 from tendril_bot.memory.recall import RECALL_CHARS, line_of
 from tendril_bot.memory.rules import MAX_FACT_CHARS, MAX_INSTRUCTION_CHARS, managed_range
+from tendril_bot.registry.search.text import language
 from tendril_bot.services import open_services
 from tests.harness import execute, repeat_result
 from tests.registry.cast import build
@@ -259,6 +260,7 @@ async def test_a_correction_replaces_the_fact_in_the_open_and_can_be_undone(bot,
     await remember(bot, slack.alice, slack.general, "We deploy on Tuesdays.")
     fridays = {"text": "We deploy on Fridays.", "replaces": 1}
     assert "where it was said" in await use(bot, slack.alice, slack.dm(slack.alice), "memory.save", fridays)
+    await said(bot, slack.bob, f"run memory.save {json.dumps(fridays)}")
     corrected = await bot.ask(slack.bob, slack.random, "no", execute("memory.save", fridays), "Fine.")
     assert (
         "It replaces fact 1, said by Alice: “We deploy on Tuesdays.”" in corrected.shown and "Undo" in corrected.buttons
@@ -280,3 +282,10 @@ async def test_a_deleted_fact_is_shown_and_comes_back_with_undo(bot, slack):
     assert "Only the person" in (await bot.click_reply(slack.bob, gone, "Undo")).shown
     assert "Brought back" in (await bot.click_reply(slack.admin, gone, "Undo")).shown
     assert "Tuesdays" in await recalled(bot, slack.bob, slack.random, "When do we deploy?")
+
+
+@pytest.mark.parametrize(
+    "text", ["No, thanks", "Send as PDF", "Zoë owns billing.", "open example.com", "Q3 plan 🎉", ""]
+)
+def test_terse_english_is_not_taken_for_another_language(text):
+    assert language(text) == "en"

@@ -27,7 +27,7 @@ STOP_WORDS = frozenset(
 )
 # Enough of their commonest words to tell apart the languages that share the Latin script.
 _COMMON_WORDS = {
-    "en": "the is are was we you i it of to and for in on at what when where who how do does our my this that with has",
+    "en": " ".join(word for word in STOP_WORDS if word.isascii() and len(word) > 1) + " i com",
     "fr": "le la les un une des du de est sont et nous vous je on il que qui quel quelle quand où ce qu pour en au à",
     "es": "el la los las un una de del es son y que qué quién cuál cuándo dónde cómo para por con en se nuestro está",
     "pt": "o os as um uma de do da é são e que qual quem quando onde como para por com em na no não nosso está",
@@ -84,7 +84,7 @@ def language(text: str) -> str:
         return "CJK" if "KANA" in script or script == "HIRAGANA" else script
     found = _WORD.findall(text.lower())
     counts = {name: len(set(common.split()).intersection(found)) for name, common in _COMMON_WORDS.items()}
-    if not any(counts.values()) and not all(map(str.isascii, found)):
+    if not any(counts.values()) and any(word.islower() and not word.isascii() for word in text.split()):
         return "LATIN"
     return max(counts, key=counts.__getitem__)
 
