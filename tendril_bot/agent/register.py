@@ -13,7 +13,7 @@ from tendril_bot.registry.skills import skill_definition
 from tendril_bot.registry.sources import digest
 
 ONE_OFF_FIELDS = {"name": "one_off", "capability": "A one-off script for this thread."}
-NO_CODE = "`code` is missing. Send the whole TypeScript script, `edits` to change a stored one, or `instructions`."
+NO_CODE = "`code` is missing. Send a `definition` with the whole script, with `edits`, or with `instructions`."
 # The fields of a definition that give its code no rights.
 WORDS = ("capability", "triggers", "suppression", "parameters")
 

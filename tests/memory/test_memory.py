@@ -260,7 +260,8 @@ async def test_a_correction_replaces_the_fact_in_the_open_and_can_be_undone(bot,
     await remember(bot, slack.alice, slack.general, "We deploy on Tuesdays.")
     fridays = {"text": "We deploy on Fridays.", "replaces": 1}
     assert "where it was said" in await use(bot, slack.alice, slack.dm(slack.alice), "memory.save", fridays)
-    await said(bot, slack.bob, f"run memory.save {json.dumps(fridays)}")
+    code = 'await tools.call("memory.save", args);'
+    await make(bot, slack.bob, slack.random, "overwrite", code, fridays, uses=["memory.save"])
     corrected = await bot.ask(slack.bob, slack.random, "no", execute("memory.save", fridays), "Fine.")
     assert (
         "It replaces fact 1, said by Alice: “We deploy on Tuesdays.”" in corrected.shown and "Undo" in corrected.buttons
