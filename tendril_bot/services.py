@@ -3,12 +3,14 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from tendril_bot.consent.approvals import Approvals
+from tendril_bot.consent.flow import Flow
+from tendril_bot.domain import Caller, Message
 from tendril_bot.logs import keep_locals_out_of_logs
 from tendril_bot.mcp.servers import Servers
 from tendril_bot.memory.recall import Recall
 from tendril_bot.memory.rules import Memory
 from tendril_bot.registry import Registry
-from tendril_bot.running.approvals import Approvals
 from tendril_bot.running.budgets import Budgets
 from tendril_bot.running.runner import Runner
 from tendril_bot.sandbox import Sandbox
@@ -32,7 +34,7 @@ class Services:
         self.cipher = Cipher(settings)
         self.sessions = db.sessions
         self.vault = Vault(db.secrets, self.cipher, self.audit)
-        self.approvals = Approvals(db, settings, registry, self.audit)
+        self.approvals = Approvals(db, settings, registry)
         self.budgets = Budgets(db.usage, settings)
         self.mcp = Servers(db, registry, self.vault)
         self.memory = Memory(db, settings)
@@ -40,6 +42,9 @@ class Services:
         self.runner = Runner(db, settings, registry, sandbox, self.vault, self.approvals)
         self.schedules = Schedules(db, settings, registry, self.vault, self.runner)
         self.transfers = Transfers(db, self.schedules, self.vault)
+
+    def flow(self, caller: Caller, cause: Message | None = None) -> Flow:
+        return Flow(self.store, self.settings, caller, cause)
 
 
 @asynccontextmanager

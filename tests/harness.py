@@ -65,13 +65,17 @@ class Site:
 
     def __init__(self):
         self.pages, self.hits, self.release = {}, [], asyncio.Event()
+        # All that each request carried, as text.
+        self.received = []
 
     async def handle(self, request):
         self.hits.append((request.method, request.path, dict(request.headers)))
+        self.received.append(f"{request.raw_path} {list(request.headers.values())} {await request.read()}")
         if request.path == "/hang":
             await self.release.wait()
         echo = request.headers.get("Authorization", "") if request.path == "/echo" else f"page {request.path}"
-        return web.Response(text=self.pages.get(request.path, echo), status=500 if request.path == "/broken" else 200)
+        status = {"/broken": 500, "/refused": 422}.get(request.path, 200)
+        return web.Response(text=self.pages.get(request.path, echo), status=status)
 
     async def __aenter__(self):
         app = web.Application()

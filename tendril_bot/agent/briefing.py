@@ -38,6 +38,8 @@ def briefing(request: Request, notes: Sequence[str], *, recalled: Recalled, has_
         place = ""
     permalink = _tagged("permalink", request.permalink)
     memories = [line for line in map(line_of, recalled.facts) if not has_shown(_defused(line))]
+    if recalled.withheld:
+        memories.append("Facts that were saved beside private data may bear on this. memory.list gives them.")
     if recalled.untranslated:
         memories.append(f"{recalled.untranslated} more facts are in other languages. Query memory.list in theirs.")
     files = [f"{attachment.path} ({attachment.size:,} bytes)" for attachment in request.attachments]

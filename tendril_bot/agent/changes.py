@@ -4,12 +4,13 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from tendril_bot.agent.scope import Progress, Scope
-from tendril_bot.domain import EVERYONE, Approval, Call, Caller, Json, Message, Refusal, Run, Tool
+from tendril_bot.domain import EVERYONE, Approval, Call, Caller, Message, Refusal, Run, Tool
 from tendril_bot.domain.text import clip, compact, count, head_and_tail
 from tendril_bot.registry import check_args
 from tendril_bot.registry.lifecycle import NOW_FAILS
 from tendril_bot.running.context import AskPeople, CheckSkipped, RunContext
 from tendril_bot.services import Services
+from tendril_bot.store.tools import Example
 
 # With these, all three kept calls fit in one block of a card.
 ARGS_CHARS = 200
@@ -52,14 +53,16 @@ def _for_thread(scope: Scope, fault: str) -> str:
     return "Its owner can see why in the Home tab." if scope.caller.has_outsiders else fault
 
 
-async def _faults(scope: Scope, earlier: Tool, tool: Tool, examples: list[Json]) -> str:
+async def _faults(scope: Scope, earlier: Tool, tool: Tool, examples: list[Example]) -> str:
     """Returns why the version must be held back, or an empty string."""
     faults = []
     skipped = []
     with scope.progress.step("run", f"Checking {tool.label} against earlier runs", subject=tool.label) as ending:
-        for args in examples:
+        for example in examples:
             try:
-                faults.append(await _fault(scope, earlier, tool, args))
+                faults.append(await _fault(scope, earlier, tool, example))
+                # The thread is shown the arguments of a fault.
+                await scope.flow().add(example.origins if faults[-1] else ())
             except CheckSkipped as reason:
                 skipped.append(str(reason))
         fault = "\n\n".join(filter(None, faults))
@@ -73,7 +76,8 @@ async def _faults(scope: Scope, earlier: Tool, tool: Tool, examples: list[Json])
     return fault
 
 
-async def _fault(scope: Scope, earlier: Tool, tool: Tool, args: Json) -> str:
+async def _fault(scope: Scope, earlier: Tool, tool: Tool, example: Example) -> str:
+    args = example.args
     shown = clip(compact(args), ARGS_CHARS)
     fails = f"{NOW_FAILS} {shown}, which worked before:\n"
     try:
@@ -81,17 +85,17 @@ async def _fault(scope: Scope, earlier: Tool, tool: Tool, args: Json) -> str:
     except Refusal as refusal:
         return fails + head_and_tail(str(refusal), ERROR_CHARS)
     # The old version runs before and after the new, so that a clock which ticks meanwhile shows as its own variation.
-    old = await _try(scope, earlier, args)
+    old = await _try(scope, earlier, example)
     if not old.ok:
         raise CheckSkipped(f"{earlier.label} fails in a check too, so there is nothing to compare.")
-    new = await _try(scope, tool, args)
+    new = await _try(scope, tool, example)
     if not new.ok:
         return fails + head_and_tail(new.error or "It failed.", ERROR_CHARS)
     outputs = {old.output}
     for _ in range(REPEATS):
         if _agrees(new.output, outputs):
             break
-        again = await _try(scope, earlier, args)
+        again = await _try(scope, earlier, example)
         if not again.ok:
             raise CheckSkipped(f"{earlier.label} works only some of the time, so there is nothing to compare.")
         outputs.add(again.output)
@@ -100,10 +104,12 @@ async def _fault(scope: Scope, earlier: Tool, tool: Tool, args: Json) -> str:
     return f"Its output for {shown} has changed:\n{_side_by_side(old.output, new.output)}"
 
 
-async def _try(scope: Scope, tool: Tool, args: Json) -> Run:
-    context = RunContext(scope.caller, AskPeople(scope.cause), is_check=True, footnote=scope.progress.footnote)
+async def _try(scope: Scope, tool: Tool, example: Example) -> Run:
+    context = RunContext(
+        scope.caller, AskPeople(scope.cause), is_check=True, origins=example.origins, footnote=scope.progress.footnote
+    )
     try:
-        return await scope.services.runner.execute(tool, args, context)
+        return await scope.services.runner.execute(tool, example.args, context)
     except Refusal as refusal:
         raise CheckSkipped(str(refusal)) from None
 

@@ -3,22 +3,37 @@
 import asyncio
 import json
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tendril_bot.agent.changes import check_change, held_news
 from tendril_bot.agent.scope import Report, Scope, text_input
+from tendril_bot.consent.approvals import NeedsApproval
+from tendril_bot.consent.cards import rehearsal
 from tendril_bot.domain import Json, Message, Refusal, Run, Tool
 from tendril_bot.domain.text import clip, compact, fenced, head_and_tail, redacted
 from tendril_bot.registry import parse_args
 from tendril_bot.registry.definition import parse_flag
-from tendril_bot.running.approvals import NeedsApproval
 from tendril_bot.running.context import AskPeople, RunContext
 from tendril_bot.secrets.errors import MissingSecrets
 
 ERROR_CHARS = 4000
 CHILDREN_SHOWN = 8
+WAITS = (
+    "Not run yet: it is waiting for approval. Once approved it runs, and you get the result."
+    " If the person changes their mind, execute approval.withdraw."
+)
 # A line of output that shows the model a picture from the thread's folder, which is not posted.
 PICTURE = re.compile(r"^\[Picture: (.+)\]$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    is_final: bool
+    is_dry: bool
+
+    @classmethod
+    def of(cls, given: Json) -> "RunOptions":
+        return cls(*(bool(parse_flag(name, given.get(name))) for name in ("final", "dry_run")))
 
 
 class Outputs:
@@ -90,39 +105,42 @@ class Executing:
         try:
             name = text_input(given, "name").strip()
             args = parse_args(given.get("args"))
-            is_final = bool(parse_flag("final", given.get("final")))
+            options = RunOptions.of(given)
             if not name or "code" in given:
                 raise Refusal("execute takes a stored tool's `name`, never code. Store code with registerCapability.")
             tool = await self._scope.tool_named(name)
         except Refusal:
             with self._progress.step("run", f"Could not run {given.get('name') or 'a tool'}"):
                 raise
-        return await self.run_and_report(tool, args, is_final)
+        return await self.run_and_report(tool, args, options)
 
-    async def run_and_report(self, tool: Tool, args: Json, is_final: bool) -> Report:
+    async def run_and_report(self, tool: Tool, args: Json, options: RunOptions) -> Report:
         if self._progress.is_waiting:
             raise Refusal("Not run: an earlier run is waiting for approval. Call this again afterwards.")
         # After an approval, only the model could make the other calls of its reply again.
-        run = await self.run(tool, args, is_final=is_final and self._scope.is_only_call)
+        run = await self.run(tool, args, is_final=options.is_final and self._scope.is_only_call, is_dry=options.is_dry)
         if run is None:
-            return Report("Not run yet: it is waiting for approval. Once approved it runs, and you get the result.")
-        return await self.conclude(tool, run, is_final)
+            return Report(WAITS)
+        return await self.conclude(tool, run, options.is_final)
 
     async def conclude(self, tool: Tool, run: Run, is_final: bool) -> Report:
         """Returns the whole report of a run, with an answer if it was final and nothing needs explaining."""
         report = await self.report(run)
-        if news := await self.news(tool, run):
+        if news := " ".join(filter(None, [*run.remarks, await self.news(tool, run)])):
             return replace(report, text=f"{report.text}\n[{news}]")
         is_for_model = tool.kind == "skill" or PICTURE.search(run.output) or run.output in self._progress.unstored
         if is_final and run.ok and (run.output.strip() or run.files) and not is_for_model:
             return replace(report, answer=await self.outputs.as_answer(run))
         return report
 
-    async def run(self, tool: Tool, args: Json, *, is_final: bool = False) -> Run | None:
+    async def run(self, tool: Tool, args: Json, *, is_final: bool = False, is_dry: bool = False) -> Run | None:
         """Runs a version, and checks it if it is a change. Returns None if the run waits for approval."""
-        run = await self._run_as_step(tool, args, replace(self._scope.cause, is_final=is_final))
+        run = await self._run_as_step(tool, args, replace(self._scope.cause, is_final=is_final), is_dry)
         if run is None:
             return None
+        if run.rehearsed is not None:
+            own = "" if tool.kind != "script" and run.rehearsed else run.output.rstrip()
+            run = replace(run, output=f"{rehearsal(run.rehearsed)}\n\n{own}".strip())
         # On the receipt at once, because the check may be stopped.
         self._progress.runs.append(run)
         if run.ok and run.tool.status == "draft" and not run.tool.is_one_off:
@@ -143,6 +161,8 @@ class Executing:
             lines = [f"{run.tool.label} failed:", head_and_tail(run.error, ERROR_CHARS)]
             if output.strip():
                 lines += ["It printed:", output]
+            if run.rehearsed:
+                lines.append("[A dry run answers each write with 200 and {}. Have the code cope with that.]")
             return Report("\n".join(lines), ok=False)
         lines = [output.rstrip() or "(no output)"]
         if run.files:
@@ -168,11 +188,12 @@ class Executing:
         ids = clip(", ".join(str(schedule.id) for schedule in schedules), 300)
         return f"These schedules still run an older version of {tool.name}: {ids}. Tell the person so."
 
-    async def _run_as_step(self, tool: Tool, args: Json, cause: Message) -> Run | None:
+    async def _run_as_step(self, tool: Tool, args: Json, cause: Message, is_dry: bool) -> Run | None:
         scope = self._scope
         context = RunContext(
             scope.caller,
-            AskPeople(cause),
+            AskPeople(cause, scope.accounted),
+            is_dry=is_dry,
             on_child=self._show_child,
             notify=self._progress.notify,
             footnote=self._progress.footnote,
@@ -196,7 +217,7 @@ class Executing:
                 ending.title = f"Stopped {tool.label}"
                 raise
             ending.ok = run.ok
-            ending.title = f"Ran {tool.label}"
+            ending.title = f"Tried {tool.label}, changing nothing" if is_dry else f"Ran {tool.label}"
             if self._children > CHILDREN_SHOWN:
                 ending.title += f", with {self._children} calls to other tools"
             ending.detail = run.error

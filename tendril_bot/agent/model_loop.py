@@ -32,6 +32,7 @@ from tendril_bot.services import Services
 BROKEN_REPLIES = 3
 FINAL_ANSWER_CHARS = 2000
 WAITING = "I need an approval before I can go on."
+GIVING_WAY = "I will read your new message before I go on."
 CUT_CALL = "<host>\nYour call was cut off at the output limit; nothing was stored or run. Send a shorter one.\n</host>"
 CUT_TEXT = "<host>\nYour answer was cut off at the output limit. Continue exactly where it stopped.\n</host>"
 NOT_A_TOOL = "{} is not one of your three tools. Run a stored one with `execute`, or use `registerCapability`."
@@ -100,6 +101,7 @@ class ModelLoop:
         self._caller = caller
         self._toolbox = toolbox
         self._progress = progress
+        self._scope = toolbox.scope
         self._retries = failures.VisibleRetries(self._settings, progress)
         # What the model's current reply has held so far.
         self._is_calling = False
@@ -183,6 +185,8 @@ class ModelLoop:
             if (final := self._progress.final_answer) is not None:
                 self._progress.say(final)
                 return final
+            if self._progress.is_overtaken:
+                return GIVING_WAY
             if answer := self._progress.said.strip():
                 return answer
             if not (may_nudge and self._progress.runs):
@@ -322,12 +326,14 @@ class ModelLoop:
         if event.invocation_context and (error is None or is_broken):
             await self._meter(event.invocation_context)
 
-    def _before_tool(self, event: BeforeToolCallEvent) -> None:
+    async def _before_tool(self, event: BeforeToolCallEvent) -> None:
         if event.selected_tool is None:
             self._failed_step(f"Could not run {event.tool_use['name']}")
             event.cancel_tool = NOT_A_TOOL.format(event.tool_use["name"])
+        elif await self._scope.is_overtaken():
+            event.cancel_tool = "Not run: the person has written again. Read that message first."
 
-    def _after_tools(self, event: AfterToolsEvent) -> None:
+    async def _after_tools(self, event: AfterToolsEvent) -> None:
         if self._progress.said:
             # Only a step marks the text before a call as a remark, and not part of the answer.
             self._failed_step("The model's call was refused")
@@ -336,6 +342,8 @@ class ModelLoop:
         elif (final := self._progress.final_answer) is not None:
             # The tool's result already holds it, so the history does not need all of it twice.
             event.end_turn = head_and_tail(final.strip(), FINAL_ANSWER_CHARS) or "[The files were the answer.]"
+        elif await self._scope.is_overtaken():
+            event.end_turn = f"{GIVING_WAY} Then I will finish your earlier request, unless you have changed it."
 
     async def _meter(self, context: InvocationContext) -> None:
         """Charges for one more call. The invocation's totals also count the calls that summarise."""

@@ -1,9 +1,10 @@
 """`registerCapability`: stores a tool, a skill, a change to one or a one-off, and runs it if there are arguments."""
 
+import asyncio
 from dataclasses import dataclass, replace
 
 from tendril_bot.agent.changes import check_change, held_news
-from tendril_bot.agent.execute import Executing
+from tendril_bot.agent.execute import Executing, RunOptions
 from tendril_bot.agent.scope import Report, Scope, reported, text_input
 from tendril_bot.domain import PROVIDED, Definition, Json, Kind, Refusal, Tool
 from tendril_bot.domain.text import clip
@@ -11,6 +12,8 @@ from tendril_bot.registry import UnknownTool, clean_code, parse_args, parse_defi
 from tendril_bot.registry.definition import PastedToken, apply_edits, definition_fields, parse_flag, refuse_tokens
 from tendril_bot.registry.skills import skill_definition
 from tendril_bot.registry.sources import digest
+from tendril_bot.sandbox.syntax import find_packages, package_names
+from tendril_bot.store.origins import holder
 
 ONE_OFF_FIELDS = {"name": "one_off", "capability": "A one-off script for this thread."}
 NO_CODE = "`code` is missing. Send a `definition` with the whole script, with `edits`, or with `instructions`."
@@ -52,18 +55,18 @@ class Building:
             draft = await self._read(given)
             ending.title = f"Could not build {draft.definition.name}"
             args = parse_args(given.get("args"))
-            is_final = bool(parse_flag("final", given.get("final")))
+            options = RunOptions.of(given)
             tool = await self._store(draft)
             ending.title = f"Built {tool.label}"
             ending.subject = tool.label
             ending.detail = tool.definition.capability
         lines = await self._remarks(draft, tool)
-        is_stored_only = draft.kind == "skill" or (given.get("args") is None and draft.keep)
+        is_stored_only = draft.kind == "skill" or (given.get("args") is None and draft.keep and not options.is_dry)
         if is_stored_only and not draft.needs_run:
             return Report("\n".join([*lines, await self._promote(tool)]))
         if is_stored_only:
             return Report("\n".join([*lines, "It is a draft, for this thread only, until a run succeeds."]))
-        report = await reported(self._executing.run_and_report(tool, args, is_final))
+        report = await reported(self._executing.run_and_report(tool, args, options))
         return replace(report, text="\n".join([*lines, report.text]))
 
     async def _read(self, given: Json) -> Submission:
@@ -114,20 +117,41 @@ class Building:
         except PastedToken as pasted:
             scope.progress.notify(pasted.advice)
             raise
-        packages = ""
-        if draft.kind == "script":
-            packages = await scope.services.sandbox.check(draft.code, scope.folder.path)
+        packages = await self._packages(draft) if draft.kind == "script" else ""
         if draft.keep:
             await scope.refresh_caller()
-        return await self._registry.lifecycle.register(
-            scope.caller,
-            draft.definition,
-            draft.code,
-            packages,
-            keep=draft.keep,
-            edited_from=draft.edited_from,
-            kind=draft.kind,
+        # A Stop must not leave a version without its origins.
+        return await asyncio.shield(self._store_labelled(draft, packages))
+
+    async def _packages(self, draft: Submission) -> str | None:
+        """Gives None where their names need a release. They are then fetched with the first run, after its card."""
+        services = self._scope.services
+        await asyncio.to_thread(find_packages, draft.code, services.settings)
+        flow = self._scope.flow()
+        for package in await flow.unknown_packages(await asyncio.to_thread(package_names, draft.code)):
+            if await flow.withheld(await flow.held(), package):
+                return None
+        return await services.sandbox.check(draft.code, self._scope.folder.path)
+
+    async def _store_labelled(self, draft: Submission, packages: str | None) -> Tool:
+        """What was written now has the thread's origins. What is kept from the version before has that one's."""
+        scope = self._scope
+        base = draft.edited_from
+        tool = await self._registry.lifecycle.register(
+            scope.caller, draft.definition, draft.code, packages, keep=draft.keep, edited_from=base, kind=draft.kind
         )
+        written = []
+        is_new = {
+            "version": base is None or (base.sha256, base.definition.hosts) != (tool.sha256, tool.definition.hosts),
+            "definition": base is None or base.definition != tool.definition,
+        }
+        for kind in ("version", "definition"):
+            if base:
+                await scope.services.store.origins.copy(holder(kind, base.version_id), holder(kind, tool.version_id))
+            if is_new[kind]:
+                written.append(holder(kind, tool.version_id))
+        await scope.flow().label(*written)
+        return tool
 
     async def _promote(self, draft: Tool) -> str:
         """Offers a version that needs no run, and says who gets it."""

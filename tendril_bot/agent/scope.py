@@ -5,9 +5,10 @@ import itertools
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from tendril_bot.consent.flow import Flow
 from tendril_bot.domain import (
     LOCAL_WORKSPACE,
     OPERATOR,
@@ -36,6 +37,7 @@ from tendril_bot.registry import UnknownTool
 from tendril_bot.sandbox import Folder
 from tendril_bot.secrets.errors import MissingSecrets
 from tendril_bot.services import Services
+from tendril_bot.store.tools import Example
 
 DETAIL_CHARS = 250
 ATTEMPTS_LISTED = 6
@@ -61,6 +63,8 @@ class Progress:
         # The part of it from calls that are complete, which a retry of the next call does not replace.
         self._settled = ""
         self.reached_model = False
+        # The asker has written again, so the turn gives way to that message.
+        self.is_overtaken = False
         self.runs: list[Run] = []
         self.approvals: list[Approval] = []
         self.missing_secrets: dict[str, tuple[str, ...]] = {}
@@ -221,6 +225,17 @@ class Scope:
     # The best match of the latest search imports packages.
     expects_packages: bool = False
 
+    # The ledger's entries that this turn has made or met again.
+    accounted: set[int] = field(default_factory=set)
+
+    def flow(self) -> Flow:
+        return self.services.flow(self.caller, self.cause)
+
+    async def is_overtaken(self) -> bool:
+        progress = self.progress
+        progress.is_overtaken = progress.is_overtaken or await self.services.store.messages.has_unread(self.cause)
+        return progress.is_overtaken
+
     @cached_property
     def folder(self) -> Folder:
         settings = self.services.settings
@@ -279,7 +294,7 @@ async def learn(scope: Scope, request: Request | None = None) -> None:
     registry = scope.services.registry
     caller = await scope.refresh_caller()
     for run in kept:
-        await registry.examples.remember(caller, run.tool, run.args)
+        await registry.examples.remember(caller, run.tool, Example(run.args, run.origins))
     # Only a request in the person's own words, which one tool served, says what that tool is for.
     if request and request.text.strip() and not request.topic and len({run.tool.id for run in runs}) == 1:
         await registry.learn(caller, kept[-1].tool, request.text)

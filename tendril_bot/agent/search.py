@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from tendril_bot.agent.scope import Report, Scope, text_input
+from tendril_bot.consent.flow import Flow
 from tendril_bot.domain import PROVIDED, Definition, Json, Tool
 from tendril_bot.domain.text import clip, compact, count
+from tendril_bot.store.origins import holder
 
 LIST_BYTES = 4500
 # Beside a workspace's best match, Tendril's own tools get their schemas only while the list is this short.
@@ -15,6 +18,7 @@ CAPABILITY_BYTES = 400
 SUPPRESSION_BYTES = 200
 HOSTS_BYTES = 120
 LARGE = "Large: get it with searchCapabilities and this name."
+UNDESCRIBED = "Described beside private data. If its name fits, execute it, or read it with searchCapabilities."
 
 LISTED_CAPABILITY_CHARS = 160
 BOUNDS = ("additionalProperties", "pattern", "minLength", "maxLength", "minItems", "minimum")
@@ -90,6 +94,19 @@ def _sent_size(text: str) -> int:
     return len(json.dumps(text))
 
 
+async def _offered(flow: Flow, tools: Sequence[Tool]) -> list[Tool]:
+    """Words that were written beside private data would bring its origins along, so only their names are given."""
+    written = {holder("definition", tool.version_id): tool for tool in tools if tool.audience != PROVIDED}
+    harmless = await flow.harmless(written)
+    return [tool if tool.audience == PROVIDED or tool in harmless else _outline(tool) for tool in tools]
+
+
+def _outline(tool: Tool) -> Tool:
+    names: Json = {name: {} for name in (tool.definition.parameters or {}).get("properties", {})}
+    definition = replace(tool.definition, capability=UNDESCRIBED, suppression=(), parameters={"properties": names})
+    return replace(tool, definition=definition)
+
+
 class Searching:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
@@ -109,7 +126,13 @@ class Searching:
         scope = self._scope
         with scope.progress.step("search", "Looking for a tool") as ending:
             tools = await self._registry.offered(scope.caller, query, readers)
-            examples = await self._registry.examples.for_matches(scope.caller, tools)
+            flow = scope.flow()
+            tools = await _offered(flow, tools)
+            # Tendril's own tools have no examples.
+            held = (
+                await flow.held() if any(tool.audience != PROVIDED or tool.kind == "mcp" for tool in tools) else set()
+            )
+            examples = await self._registry.examples.for_matches(scope.caller, tools, held)
             ending.title = "Looked for a tool"
             ending.detail = "Nothing fits"
             if tools:
@@ -122,7 +145,8 @@ class Searching:
         with self._scope.progress.step("search", "Listing the tools") as ending:
             tools, total = await self._registry.page(self._scope.caller, with_provided=True)
             ending.title = f"Listed {count(len(tools), 'tool')}"
-        lines = [f"{tool.name}: {clip(tool.definition.capability, LISTED_CAPABILITY_CHARS)}" for tool in tools]
+        definitions = [tool.definition for tool in await _offered(self._scope.flow(), tools)]
+        lines = [f"{each.name}: {clip(each.capability, LISTED_CAPABILITY_CHARS)}" for each in definitions]
         if total > len(tools):
             lines.append(f"… and {total - len(tools)} more. Search with a query.")
         return Report("\n".join(lines))
@@ -130,6 +154,7 @@ class Searching:
     async def _read(self, name: str) -> Report:
         with self._scope.progress.step("read", f"Reading {name}", subject=name) as ending:
             tool = await self._scope.tool_named(name)
+            await self._scope.flow().read([holder("version", tool.version_id), holder("definition", tool.version_id)])
             source = await self._registry.source(tool)
             ending.title = f"Read {tool.label}"
             ending.subject = tool.label

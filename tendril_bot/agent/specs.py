@@ -43,13 +43,14 @@ _DEFINITION = _object(
         "parameters": _about(_OBJECT, "JSON Schema of args."),
         "hosts": _about(_TEXTS, "As few as it needs. []: none. Absent: any."),
         "secrets": _about(_TEXTS, "Names."),
-        "writes": _about(_FLAG, "It changes something through a secret."),
+        "writes": _about(_FLAG, "It changes something."),
         "timeout": _about({"type": "integer"}, "Seconds, for a long job. Up to 1800."),
         "uses": _about(_TEXTS, "Tools that its code calls."),
     }
 )
 _EDITS = {"type": "array", "items": _object({"old": _TEXT, "new": _TEXT}, "old", "new")}
 _FINAL = _about(_FLAG, "The output is the answer.")
+_DRY_RUN = _about(_FLAG, "List writes, send none. Enough to schedule it.")
 
 REGISTER: "ToolSpec" = {
     "name": "registerCapability",
@@ -64,6 +65,7 @@ REGISTER: "ToolSpec" = {
                 "args": _about(_OBJECT, "For a first run; {} if none."),
                 "keep": _about(_FLAG, "false: a job that will not come again. Needs no definition."),
                 "final": _FINAL,
+                "dry_run": _DRY_RUN,
             }
         )
     },
@@ -74,7 +76,13 @@ EXECUTE: "ToolSpec" = {
     "description": "Run a stored tool by name. It never takes code.",
     "inputSchema": {
         "json": _object(
-            {"name": _about(_TEXT, "The tool."), "args": _about(_OBJECT, "Its arguments."), "final": _FINAL}, "name"
+            {
+                "name": _about(_TEXT, "The tool."),
+                "args": _about(_OBJECT, "Its arguments."),
+                "final": _FINAL,
+                "dry_run": _DRY_RUN,
+            },
+            "name",
         )
     },
 }

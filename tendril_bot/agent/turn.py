@@ -11,14 +11,16 @@ from strands.types.content import ContentBlock
 from tendril_bot.agent import briefing
 from tendril_bot.agent.media import media, picture_blocks
 from tendril_bot.agent.mind import Mind
-from tendril_bot.agent.model_loop import WAITING, ModelLoop
+from tendril_bot.agent.model_loop import GIVING_WAY, WAITING, ModelLoop
 from tendril_bot.agent.scope import Progress, Report, learn
 from tendril_bot.agent.toolbox import Toolbox
 from tendril_bot.domain import Ask, Call, Done, Event, Invoke, Message, Operate, Refusal, Request, Resume, faults
+from tendril_bot.domain.sources import FromReplay, FromRetry
 from tendril_bot.domain.text import compact, fenced, head_and_tail
 from tendril_bot.registry.provided import readers
 from tendril_bot.running.budgets import OutOfBudget
 from tendril_bot.services import Services
+from tendril_bot.store.writes import Entry
 
 NOTE_CHARS = 2000
 SOURCES_SHOWN = 5
@@ -47,7 +49,7 @@ class Turn:
         """Does the message's work, and returns how it ended. `stop` is the only signal into a running turn."""
         progress = self._progress
         limit = self._services.settings.turn_timeout
-        work = asyncio.create_task(self._work())
+        work = asyncio.create_task(self._answer())
         stopped = asyncio.create_task(stop.wait())
         try:
             while not (work.done() or stopped.done()) and (left := limit - progress.counted_seconds) > 0:
@@ -60,14 +62,14 @@ class Turn:
         if work.cancelled() and stop.is_set():
             return progress.done("stopped", "Stopped.")
         if work.cancelled():
-            return self._out_of_budget(f"I stopped at the limit of {limit:g} seconds for one turn.")
+            return await self._out_of_budget(f"I stopped at the limit of {limit:g} seconds for one turn.")
         error = work.exception()
         if error is None:
             return self._with_sources(progress.done("waiting" if progress.is_waiting else "answered", work.result()))
         if isinstance(error, OutOfBudget):
-            return self._out_of_budget(str(error))
+            return await self._out_of_budget(str(error))
         is_outage = progress.met_outage or self._services.store.is_outage(error)
-        return replace(progress.done("failed", faults.explain(error)), is_outage=is_outage)
+        return replace(progress.done("failed", await self._disarmed(faults.explain(error))), is_outage=is_outage)
 
     def _with_sources(self, done: Done) -> Done:
         """Links the best pages that a search gave, under an answer that links none of them."""
@@ -81,12 +83,18 @@ class Turn:
             self._progress.say(line)
         return replace(done, text=done.text + line)
 
-    def _out_of_budget(self, reason: str) -> Done:
-        return self._progress.done("out_of_budget", reason + self._progress.what_was_tried())
+    async def _out_of_budget(self, reason: str) -> Done:
+        return self._progress.done("out_of_budget", await self._disarmed(reason + self._progress.what_was_tried()))
+
+    async def _answer(self) -> str:
+        return await self._disarmed(await self._work())
+
+    async def _disarmed(self, markdown: str) -> str:
+        return await self._toolbox.scope.flow().disarmed(markdown)
 
     async def _work(self) -> str:
         await self._services.sessions.touch(self._caller)
-        await self._services.runner.guard.note_request(self._message, self._request)
+        await self._toolbox.scope.flow().take_request(self._request)
         match work := self._message.work:
             case Ask():
                 return await self._ask_model(self._request)
@@ -107,6 +115,8 @@ class Turn:
         if report.answer is not None:
             await learn(self._toolbox.scope)
             return report.answer
+        if await self._toolbox.scope.is_overtaken():
+            return GIVING_WAY
         return await self._ask_model(replace(self._request, text=""), report.files)
 
     async def _run_approved(self, call: Call) -> Report | None:
@@ -114,7 +124,7 @@ class Turn:
         is_final = self._message.is_final
         try:
             tool = await self._services.registry.version(self._caller, call.version_id)
-            run = await self._toolbox.executing.run(tool, call.args, is_final=is_final)
+            run = await self._toolbox.executing.run(tool, call.args, is_final=is_final, is_dry=call.is_dry)
         except Refusal as refusal:
             return Report(f"It could not run: {refusal}", ok=False)
         if run is None:
@@ -141,13 +151,15 @@ class Turn:
         matches = "Not searched."
         if query:
             matches = await self._toolbox.searching.matches(query, has_shown, readers(request.text, paths))
-        recalled = await services.recall.for_request(caller, query)
+        recalled = await services.recall.for_request(self._toolbox.scope.flow(), query)
         self._progress.instructed_by = tuple(dict.fromkeys(fact.author_name for fact in recalled.instructions))
         notes, secrets = await asyncio.gather(
             services.sessions.take_notes(caller.session), services.vault.usable(caller, with_own=True)
         )
         if self._message.schedule_id is not None and isinstance(self._message.work, Ask):
             notes.append(SCHEDULED.format(id=self._message.schedule_id, user=caller.person.id))
+        if isinstance(self._message.source, FromRetry | FromReplay):
+            notes += map(_earlier_write, await services.store.writes.of(caller.workspace, self._message.root))
         opening = [
             briefing.inventory(matches, secrets.values(), has_shown),
             briefing.briefing(request, notes, recalled=recalled, has_shown=has_shown),
@@ -160,7 +172,7 @@ class Turn:
 
     async def _run_alone(self, call: Call) -> str:
         tool = await self._services.registry.version(self._caller, call.version_id)
-        run = await self._toolbox.executing.run(tool, call.args)
+        run = await self._toolbox.executing.run(tool, call.args, is_dry=call.is_dry)
         if run is None:
             return WAITING
         if not run.ok:
@@ -172,3 +184,8 @@ class Turn:
             await self._services.sessions.add_note(self._caller.session, head_and_tail(note, NOTE_CHARS))
         await learn(self._toolbox.scope)
         return await self._toolbox.executing.outputs.as_answer(run)
+
+
+def _earlier_write(entry: Entry) -> str:
+    outcome = entry.outcome.replace("_", " ")
+    return f"An earlier try at this request ran {entry.tool}. Its write was {outcome}: {entry.method} {entry.target}"

@@ -33,8 +33,9 @@ from tendril_bot.domain.people import (
     dm_audience,
     is_person,
 )
-from tendril_bot.domain.runs import Approval, ApprovalKind, Run
+from tendril_bot.domain.runs import Approval, ApprovalKind, Need, Run
 from tendril_bot.domain.tools import SECRET_NAME_PATTERN, Definition, Json, Kind, Tool, VersionStatus
+from tendril_bot.domain.writes import Answer, Write
 
 __all__ = [
     "AUDIENCE_PATTERN",
@@ -47,6 +48,7 @@ __all__ = [
     "PROVIDED",
     "SECRET_NAME_PATTERN",
     "Act",
+    "Answer",
     "Approval",
     "ApprovalKind",
     "Ask",
@@ -61,6 +63,7 @@ __all__ = [
     "Json",
     "Kind",
     "Message",
+    "Need",
     "Observe",
     "Operate",
     "Outcome",
@@ -79,6 +82,7 @@ __all__ = [
     "Usage",
     "VersionStatus",
     "Work",
+    "Write",
     "channel_audience",
     "dm_audience",
     "is_person",

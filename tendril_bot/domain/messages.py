@@ -32,6 +32,8 @@ class Call:
     report: str | None = None
     # The versions that its code calls, by name. A name that is not here means the current version.
     pins: dict[str, int] = field(default_factory=dict)
+    # Its writes are only listed.
+    is_dry: bool = False
 
 
 @dataclass(frozen=True)
@@ -186,6 +188,8 @@ class Request:
     # What others said before it, already worded for the model.
     context: str = ""
     attachments: tuple[Attachment, ...] = ()
+    # `context` has a file's content, or an answer whose origins may be unknown.
+    has_material: bool = False
     # What to search the registry with, where `text` alone does not say what is wanted.
     topic: str = ""
     # What the model will have seen once it has this request.

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tendril_bot.domain.messages import Message
-from tendril_bot.domain.people import Session
+from tendril_bot.domain.people import Person, Session
 from tendril_bot.domain.tools import Json, Tool
+from tendril_bot.domain.writes import Write
 
 # The weightiest thing that a card asks for.
 ApprovalKind = Literal["secret", "write", "change", "host"]
 
 # grant: a version may use a secret. write: a run may change something. exact: a built-in may do exactly this.
 # second: someone other than the asker agrees to a write. channel: a channel may see what one's own secret gives.
-# host: a guarded thread may reach a host.
+# host: a version may send private data to a destination, which is a release.
 NeedKind = Literal["grant", "write", "exact", "second", "channel", "host"]
 
 
@@ -22,15 +23,25 @@ class Need:
     """One thing that a person must agree to before a run."""
 
     kind: NeedKind
-    # As the card shows it: a secret, a host, or a sentence.
+    # As the card shows it: a secret, a destination, or a sentence.
     subject: str
     deciders: tuple[str, ...]
     version_id: int = 0
     secret_id: int = 0
     # For a confirmation that holds for one run: what was confirmed, including the versions that it calls.
     key: str = ""
-    # The channel that would see what the secret gives.
+    # The channel that would see what the secret gives, or in which the built-in would act.
     channel: str = ""
+    # What a release is for.
+    origins: tuple[str, ...] = ()
+
+    def may_be_met_by(self, person: Person, approval: "Approval | None" = None) -> bool:
+        """A write is done in the asker's name, so not even an admin confirms it for them."""
+        if person.id in self.deciders:
+            return True
+        if self.kind == "second" and approval is not None and approval.is_with_admins:
+            return person.is_admin and person.id != approval.requester
+        return self.kind == "grant" and person.is_admin
 
 
 @dataclass(frozen=True)
@@ -44,8 +55,6 @@ class Approval:
     # Who is asked first. `needs` says who else may decide.
     decider: str
     version_id: int
-    # As the card shows them: each name with the hosts that it may go to.
-    secrets: tuple[str, ...]
     # What to run once it is approved; None for "change".
     then: Message | None
     expires_at: float
@@ -55,6 +64,15 @@ class Approval:
     given: tuple[str, ...] = ()
     # The other versions that it will run.
     family: tuple[int, ...] = ()
+    # The writes that its code has come to, and the confirmations that they need, on this card and the next.
+    writes: tuple[Write, ...] = ()
+    batch_needs: tuple[Need, ...] = ()
+    # The writes of this run that earlier cards have shown.
+    agreed: tuple[Write, ...] = ()
+    # Where its code is seen to write, and the addresses, names and ids that the card shows.
+    addresses: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    decided_by: str = ""
     # What Always allow would be bound to, or None if it is not offered.
     always: str | None = None
     # A confirmation holds for every later firing of a schedule.
@@ -65,6 +83,14 @@ class Approval:
     is_with_admins: bool = False
     # The cards that this one has just taken the place of. It is not stored.
     replaces: tuple["Approval", ...] = ()
+
+    @property
+    def deciders(self) -> tuple[str, ...]:
+        """The people to whom the card is put."""
+        return self.needs[0].deciders if self.needs else (self.decider,)
+
+    def may_be_decided_by(self, person: Person) -> bool:
+        return self.needs[0].may_be_met_by(person, self) if self.needs else person.manages(self.decider)
 
 
 @dataclass(frozen=True)
@@ -89,6 +115,12 @@ class Run:
     is_possibly_done: bool = False
     # Its failure says nothing about its code.
     blameless: bool = False
+    # What its thread held when it began, and so what its arguments may hold.
+    origins: frozenset[str] = frozenset()
+    # The writes that a dry run did not send. None for any other run.
+    rehearsed: tuple[Write, ...] | None = None
+    # What the model must know of its writes, beside its output.
+    remarks: tuple[str, ...] = ()
 
     def walk(self) -> Iterator["Run"]:
         """Gives this run and all beneath it."""

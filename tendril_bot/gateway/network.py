@@ -63,7 +63,7 @@ class Line:
 
     @property
     def was_overruled(self) -> bool:
-        """Says whether the operator's list or the job's guard refused a host."""
+        """Says whether the operator's list refused a host."""
         return self._gateway is not None and self._gateway.was_overruled
 
     def close(self) -> None:

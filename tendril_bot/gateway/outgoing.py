@@ -1,11 +1,14 @@
 """A tool's request on its way out, and the interface of whatever puts a secret on it."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from multidict import CIMultiDict
 from yarl import URL
+
+from tendril_bot.domain import Answer
 
 READ_METHODS = ("GET", "HEAD")
 _BODY_HEADERS = ("content-encoding", "content-language", "content-location", "content-type")
@@ -58,3 +61,24 @@ class Authorizer(Protocol):
     """
 
     async def authorize(self, request: Outgoing) -> Outgoing: ...
+
+
+@dataclass
+class Passage:
+    """One request's way through the gateway, and what has come of it so far."""
+
+    request: Outgoing
+    # Given to the tool in place of sending anything.
+    answer: Answer | None = None
+    was_sent: bool = False
+    status: int = 0
+    # Scrubbed, and only the start of the body.
+    headers: CIMultiDict[str] = field(default_factory=CIMultiDict)
+    body: bytearray = field(default_factory=bytearray)
+
+
+class Watch(Protocol):
+    def passing(
+        self, written: Outgoing, clear: Callable[[Outgoing], Awaitable[Outgoing]]
+    ) -> AbstractAsyncContextManager[Passage]:
+        """Surrounds the sending of one request, or raises `Refusal`. `clear` applies the job's rules and secrets."""

@@ -11,8 +11,10 @@ from multidict import CIMultiDict, MultiMapping
 
 from tendril_bot.domain import Refusal
 from tendril_bot.gateway.allowance import Allowance
+from tendril_bot.gateway.outgoing import Passage
 from tendril_bot.gateway.scrub import Scrubber
 from tendril_bot.settings import MB
+from tendril_bot.store.writes import MAX_ANSWER_BYTES
 
 PIECE = 65536
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
@@ -154,7 +156,12 @@ class Relay:
         self._note = note
 
     async def send(
-        self, request: web.BaseRequest, response: aiohttp.ClientResponse, source: str, redirected: bool
+        self,
+        request: web.BaseRequest,
+        response: aiohttp.ClientResponse,
+        passage: Passage,
+        source: str,
+        redirected: bool,
     ) -> web.StreamResponse:
         """`source` names the host in errors. `redirected` says that the gateway itself followed a redirect."""
         encodings = [value.lower() for value in response.headers.getall("content-encoding", ())]
@@ -168,11 +175,12 @@ class Relay:
         if (encoding or self._has_secrets) and response.method != "HEAD":
             stale.append("content-length")
         reply = _Reply(status=response.status, headers=self._scrubbed(end_to_end(response.headers, *stale)))
+        passage.headers = reply.headers.copy()
         if redirected:
             reply.headers["tendril-redirected"] = "1"
         await reply.prepare(request)
         try:
-            await self._copy_body(response, decoder or Decoder(), reply)
+            await self._copy_body(response, decoder or Decoder(), reply, passage.body)
         except Refusal as refusal:
             self._note(str(refusal))
             _break_off(request)
@@ -187,16 +195,23 @@ class Relay:
         scrub = self._scrubber.text
         return CIMultiDict((name, scrub(value)) for name, value in headers.items() if scrub(name) == name)
 
-    async def _copy_body(self, response: aiohttp.ClientResponse, decoder: Decoder, reply: _Reply) -> None:
+    async def _copy_body(
+        self, response: aiohttp.ClientResponse, decoder: Decoder, reply: _Reply, kept: bytearray
+    ) -> None:
+        def keeping(piece: bytes) -> bytes:
+            if len(kept) <= MAX_ANSWER_BYTES:
+                kept.extend(piece)
+            return piece
+
         stream = self._scrubber.stream()
         async for chunk in response.content.iter_chunked(PIECE):
             for piece in decoder.feed(chunk):
                 self._allowance.spend("tool_download_mb", len(piece) / MB)
-                await reply.write(stream.feed(piece))
+                await reply.write(keeping(stream.feed(piece)))
                 # A fast download must not keep the event loop from other threads' work.
                 await asyncio.sleep(0)
         decoder.finish()
-        await reply.write_eof(stream.finish())
+        await reply.write_eof(keeping(stream.finish()))
 
 
 def _break_off(request: web.BaseRequest) -> None:

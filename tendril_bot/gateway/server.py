@@ -3,6 +3,8 @@
 import asyncio
 import json
 import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from urllib.parse import quote
@@ -12,12 +14,12 @@ import structlog
 from aiohttp import web
 from yarl import URL
 
-from tendril_bot.domain import Refusal
+from tendril_bot.domain import Answer, Refusal
 from tendril_bot.domain.hosts import host_matches
 from tendril_bot.gateway.allowance import Allowance
 from tendril_bot.gateway.calls import Calls
 from tendril_bot.gateway.injector import Filler
-from tendril_bot.gateway.outgoing import READ_METHODS, Outgoing
+from tendril_bot.gateway.outgoing import Outgoing, Passage
 from tendril_bot.gateway.relay import Relay, request_headers
 from tendril_bot.gateway.scrub import Scrubber
 from tendril_bot.gateway.upstream import Upstream, failure_cause
@@ -49,7 +51,7 @@ class Clearance:
     """The rules and the secrets of one run."""
 
     def __init__(self, job: Job, scrubber: Scrubber, settings: Settings) -> None:
-        # Whether the operator's list or the job's guard has refused a host. Neither is a fault of the tool.
+        # Whether the operator's list has refused a host, which is no fault of the tool.
         self.was_overruled = False
         self._job = job
         self._scrubber = scrubber
@@ -96,12 +98,6 @@ class Clearance:
             raise Refusal(
                 f"The operator does not allow {shown_as} (TENDRIL_ALLOWED_HOSTS). Allowed: {', '.join(allowed)}."
             )
-        if self._job.guard is not None:
-            try:
-                await self._job.guard(host, port)
-            except Refusal:
-                self.was_overruled = True
-                raise
 
 
 def _origin(url: URL) -> tuple[str, str | None, int | None]:
@@ -117,6 +113,7 @@ class Gateway:
         self._allowance = Allowance(settings)
         self._clearance = Clearance(job, self._scrubber, settings)
         self._calls = Calls(job)
+        self._passing = job.watch.passing if job.watch else _unwatched
         self._relay = Relay(
             self._scrubber,
             has_secrets=bool(job.authorizers),
@@ -200,36 +197,48 @@ class Gateway:
         if is_placeholder(written.url):
             return await self._forward_to_secret_url(request, written)
         source = written.url.raw_host or ""
-        cleared = await self._clearance.clear(written)
-        async with await self._send(cleared) as response:
-            if response.status != 401 or cleared.on_unauthorized is None or not await cleared.on_unauthorized():
-                return await self._relay.send(request, response, source=source, redirected=False)
-        # The host did nothing for the old token, so even a write can be sent again.
-        async with await self._send(await self._clearance.clear(written)) as response:
-            return await self._relay.send(request, response, source=source, redirected=False)
+        may_renew = True
+        while True:
+            async with self._passing(written, self._clearance.clear) as passage:
+                if passage.answer:
+                    return _as_response(passage.answer)
+                async with await self._send(passage) as response:
+                    renew = passage.request.on_unauthorized
+                    if response.status != 401 or not may_renew or renew is None or not await renew():
+                        return await self._relay.send(request, response, passage, source=source, redirected=False)
+            # The host did nothing for the old token, so even a write can be sent again.
+            may_renew = False
 
     async def _forward_to_secret_url(self, request: web.BaseRequest, written: Outgoing) -> web.StreamResponse:
-        """Follows redirects here, because their addresses could show the tool the secret."""
+        """Follows redirects here, because their addresses could show the tool, or a card, the secret."""
         placeholder = str(written.url)
         source = f"the host of {placeholder}"
         hop = written
+
+        async def clear(shown: Outgoing) -> Outgoing:
+            return await self._clearance.clear(replace(shown, url=hop.url))
+
         for _ in range(_MAX_REDIRECTS + 1):
-            cleared = await self._clearance.clear(hop)
-            if hop is written:
-                self._hide(cleared.url, placeholder)
-            try:
-                response = await self._send(cleared)
-            except Refusal as refusal:
-                # For some webhooks the host's name is the secret.
-                raise Refusal(str(refusal).replace(cleared.url.raw_host or source, source)) from None
-            async with response:
-                if response.status not in _REDIRECTS or "location" not in response.headers:
-                    return await self._relay.send(request, response, source=source, redirected=hop is not written)
-                if "tendril-follow" not in request.headers:
-                    return web.Response(status=response.status, headers={"Location": placeholder})
-                target = cleared.url.join(URL(response.headers["location"]))
+            async with self._passing(replace(hop, url=written.url), clear) as passage:
+                if passage.answer:
+                    return _as_response(passage.answer)
+                url = passage.request.url
+                if hop is written:
+                    self._hide(url, placeholder)
+                try:
+                    response = await self._send(passage)
+                except Refusal as refusal:
+                    # For some webhooks the host's name is the secret.
+                    raise Refusal(str(refusal).replace(url.raw_host or source, source)) from None
+                async with response:
+                    if response.status not in _REDIRECTS or "location" not in response.headers:
+                        is_hop = hop is not written
+                        return await self._relay.send(request, response, passage, source=source, redirected=is_hop)
+                    if "tendril-follow" not in request.headers:
+                        return web.Response(status=response.status, headers={"Location": placeholder})
+                    target = url.join(URL(response.headers["location"]))
             # From the request as the tool wrote it, so that each secret is judged anew for the next host.
-            hop = replace(hop, url=cleared.url).after_redirect(response.status, target)
+            hop = replace(hop, url=url).after_redirect(response.status, target)
             self._allowance.spend("tool_requests", 1)
         raise Refusal(f"{placeholder} redirected more than {_MAX_REDIRECTS} times.")
 
@@ -240,24 +249,35 @@ class Gateway:
             if len(part) >= _SHORTEST_URL_PART:
                 self._scrubber.add(part, placeholder)
 
-    async def _send(self, request: Outgoing) -> aiohttp.ClientResponse:
+    async def _send(self, passage: Passage) -> aiohttp.ClientResponse:
+        request = passage.request
         host = request.url.raw_host or ""
         was_contacted = host in self._job.contacted
         # Noted first, because the run may end while the request is on its way.
         self._job.contacted[host] = None
 
-        def note_write() -> None:
-            if request.method not in READ_METHODS and not request.is_read:
-                self._job.written_to[host] = None
+        def note_sent() -> None:
+            passage.was_sent = True
 
         try:
-            return await self._upstream.send(request.method, request.url, request.headers, request.body, note_write)
+            response = await self._upstream.send(request.method, request.url, request.headers, request.body, note_sent)
         except Refusal:
             if not was_contacted:
                 self._job.contacted.pop(host, None)
             raise
         except (aiohttp.ClientError, OSError) as error:
             raise Refusal(f"The request to {host} failed: {failure_cause(error)}.") from None
+        passage.status = response.status
+        return response
+
+
+@asynccontextmanager
+async def _unwatched(written: Outgoing, clear: Callable[[Outgoing], Awaitable[Outgoing]]) -> AsyncIterator[Passage]:
+    yield Passage(await clear(written))
+
+
+def _as_response(answer: Answer) -> web.Response:
+    return web.Response(status=answer.status, headers=answer.headers, body=answer.body)
 
 
 def _target(scheme: str, request: web.BaseRequest) -> URL:

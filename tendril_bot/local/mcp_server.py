@@ -108,7 +108,7 @@ class ToolCall:
     async def _run(self, message: Message, call: Call) -> Report:
         toolbox = self._toolbox(message)
         tool = await self._services.registry.version(self._caller, call.version_id)
-        run = await toolbox.executing.run(tool, call.args)
+        run = await toolbox.executing.run(tool, call.args, is_dry=call.is_dry)
         if run is None:
             return Report("It waits for another approval.", ok=False)
         await learn(toolbox.scope)

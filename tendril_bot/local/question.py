@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tendril_bot.consent.cards import as_json, gather_evidence, parts, sentences
 from tendril_bot.domain import Approval, Tool
 from tendril_bot.domain.text import fenced
 from tendril_bot.registry import Registry
-from tendril_bot.running.question import arguments, gather_evidence, sentences
 
 Answer = Literal["yes", "always", "no"]
 
@@ -29,11 +29,13 @@ async def question_for(approval: Approval, registry: Registry) -> Question:
             held = ["It changes what earlier calls give.", fenced(evidence.tool.held)]
         return Question(f"Make {evidence.tool.label} current for everyone?", "\n\n".join(held + listings))
 
-    parts = [" ".join(sentences(approval, evidence, "You")), f"It {_rights(evidence.tool)}"]
-    parts += [f"It runs {tool.label}, which {_rights(tool)}" for tool in evidence.family]
-    if shown := arguments(approval):
-        parts.append(fenced(shown, "json"))
-    body = "\n\n".join(parts + listings)
+    said = [" ".join(sentences(approval, evidence, "You")), f"It {_rights(evidence.tool)}"]
+    said += [f"It runs {tool.label}, which {_rights(tool)}" for tool in evidence.family]
+    if parts(approval):
+        said.append(fenced(as_json(approval), "json"))
+    if approval.kind == "write" and approval.addresses and not approval.writes:
+        said += ["Its code may write to:", fenced("\n".join(approval.addresses))]
+    body = "\n\n".join(said + listings)
     return Question(_title(approval, evidence.tool), body, offers_always=approval.always is not None)
 
 

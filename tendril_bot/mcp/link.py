@@ -33,7 +33,7 @@ _FOLLOWED = (307, 308)
 
 
 class Overruled(Refusal):
-    """The operator's rules or the thread's guard refused the host. That says nothing about the server."""
+    """The operator's rules or a missing release stopped the request. That says nothing about the server."""
 
 
 class CallRejected(Refusal):
@@ -87,7 +87,7 @@ class ServerLink:
             if authorized.url != request.url:
                 await self._admit(authorized.url)
             response = await self._send_once(upstream, authorized)
-            if _is_call(request) and response.status in (401, 403, *_FOLLOWED):
+            if _is_call(request) and (400 <= response.status < 500 or response.status in _FOLLOWED):
                 self.has_called = False
             if response.status == 401 and authorized.on_unauthorized and not self._has_renewed:
                 response.close()

@@ -1,9 +1,11 @@
 """`memory.save`, `memory.list` and `memory.forget`."""
 
+from dataclasses import replace
+
 from tendril_bot.domain import Definition, Json, Refusal, channel_audience
 from tendril_bot.domain.events import Forgotten
 from tendril_bot.domain.text import compact
-from tendril_bot.memory.recall import Recall, day_of
+from tendril_bot.memory.recall import Recall, day_of, take_origins
 from tendril_bot.memory.rules import Memory, audience_words, managed_range
 from tendril_bot.running.built_ins import BuiltIn, Needs
 from tendril_bot.running.context import RunContext
@@ -59,7 +61,11 @@ def memory_built_ins(memory: Memory, recall: Recall) -> list[BuiltIn]:
         always = args.get("always", bool(old and old.is_instruction))
         if always or (old and (old.is_instruction or not caller.person.manages(old.author))):
             _require_in_the_open(context)
-        fact, is_new = await memory.save(caller, args["text"], only_here=only_here, always=always, replaces=old)
+        # An instruction is a person's own words, or else they have confirmed it.
+        origins = () if always else await context.flow.held()
+        fact, is_new = await memory.save(
+            caller, args["text"], only_here=only_here, always=always, replaces=old, origins=origins
+        )
         if not is_new:
             return f"That is remembered already, as fact {fact.id}."
         if always:
@@ -73,9 +79,22 @@ def memory_built_ins(memory: Memory, recall: Recall) -> list[BuiltIn]:
             context.footnote(Forgotten(old.id))
         return f"Saved as fact {fact.id}."
 
+    async def saving_needs(args: Json, context: RunContext) -> Needs:
+        """A page or a file could have the model plant an instruction, which then bears on every turn."""
+        needs = await _needs_a_person(args, context)
+        old = await memory.get(context.caller, int(args["replaces"])) if "replaces" in args else None
+        if not args.get("always", bool(old and old.is_instruction)):
+            return needs
+        _require_in_the_open(context)
+        if await context.flow.has_read():
+            return replace(needs, confirm="I will follow this instruction on every turn here.")
+        return needs
+
     async def list_facts(args: Json, context: RunContext) -> str:
         visible = await managed_range(await context.caller.refreshed())
-        return compact([_as_json(fact) for fact in await recall.search(visible, args.get("query", ""))])
+        facts = await recall.search(visible, args.get("query", ""))
+        await take_origins(context.flow, facts)
+        return compact([_as_json(fact) for fact in facts])
 
     async def forget(args: Json, context: RunContext) -> str:
         caller = await context.caller.refreshed()
@@ -93,8 +112,8 @@ def memory_built_ins(memory: Memory, recall: Recall) -> list[BuiltIn]:
         return f"Fact {fact.id} is forgotten. Do not rely on it any more."
 
     return [
-        BuiltIn(SAVE, save, needs=_needs_a_person),
-        BuiltIn(LIST, list_facts, is_private=True),
+        BuiltIn(SAVE, save, needs=saving_needs),
+        BuiltIn(LIST, list_facts),
         BuiltIn(FORGET, forget, needs=_needs_a_person),
     ]
 

@@ -1,9 +1,11 @@
 """Chooses the facts that the model is given with a request."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+from tendril_bot.consent.flow import Flow
+from tendril_bot.consent.origins import OUTSIDE
 from tendril_bot.domain import EVERYONE, Caller
 from tendril_bot.domain.text import compact, one_line
 from tendril_bot.memory.rules import readable_range
@@ -11,6 +13,7 @@ from tendril_bot.registry.search.embedder import Embedder, packed
 from tendril_bot.registry.search.text import bounded, common_stems, language, parts, stems
 from tendril_bot.settings import Settings
 from tendril_bot.store.facts import Fact, FactRange, FactStore
+from tendril_bot.store.origins import holder
 
 RECALL_CHARS = 2000
 # A preference such as "I use metric units" shares no word with the requests that it bears on.
@@ -25,6 +28,8 @@ class Recalled:
     instructions: Sequence[Fact] = ()
     # How many facts in other languages than the request's found no room.
     untranslated: int = 0
+    # How many were left out because they would bring private origins along.
+    withheld: int = 0
 
 
 class Recall:
@@ -33,7 +38,8 @@ class Recall:
         self._model = settings.embedding_model
         self._embedder = embedder
 
-    async def for_request(self, caller: Caller, request: str) -> Recalled:
+    async def for_request(self, flow: Flow, request: str) -> Recalled:
+        caller = flow.caller
         recalled = await self._chosen(caller, request, with_workspace=not caller.has_outsiders)
         here = caller.posts_to or caller.session.channel
         # Slack is asked whether a guest reads along only if that matters.
@@ -41,8 +47,12 @@ class Recall:
             fact.audience == EVERYONE and fact.channel != here for fact in recalled.facts
         )
         if matters and not await caller.may_read(EVERYONE):
-            return await self._chosen(caller, request, with_workspace=False)
-        return recalled
+            recalled = await self._chosen(caller, request, with_workspace=False)
+        # A fact from private material would put a card on every look-up, so it comes only if it is plainly asked about.
+        harmless = await flow.harmless({holder("fact", fact.id): fact for fact in recalled.facts})
+        given = [fact for fact in recalled.facts if fact in harmless or _is_asked_about(fact, request)]
+        await take_origins(flow, given)
+        return replace(recalled, facts=given, withheld=len(recalled.facts) - len(given))
 
     async def search(self, visible: FactRange, query: str) -> list[Fact]:
         """Gives the facts that match, best first. With no query it gives them all, newest first."""
@@ -79,6 +89,16 @@ class Recall:
             await self._store.save_vectors(self._model, made)
         texts = [(fact.text, made.get(fact.id, fact.vector)) for fact in facts]
         return [facts[position] for position in rank_texts(texts, query, await self._embedder.embed(parts(query)))]
+
+
+async def take_origins(flow: Flow, facts: Sequence[Fact]) -> None:
+    await flow.read([holder("fact", fact.id) for fact in facts])
+    await flow.add([OUTSIDE] if any(fact.author != flow.caller.person.id for fact in facts) else [])
+
+
+def _is_asked_about(fact: Fact, request: str) -> bool:
+    own = stems(fact.text) - common_stems(language(fact.text))
+    return len(own & stems(bounded(request))) >= min(2, len(own) / 2)
 
 
 def _in_other_languages(facts: Sequence[Fact], request: str) -> list[Fact]:

@@ -1,6 +1,7 @@
 """Who may save, see, correct and delete a fact."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
 from tendril_bot.domain import EVERYONE, Caller, Refusal, channel_audience, dm_audience
@@ -8,6 +9,7 @@ from tendril_bot.domain.text import count, well_formed
 from tendril_bot.registry.definition import token_in
 from tendril_bot.settings import Settings
 from tendril_bot.store.facts import Fact, FactRange
+from tendril_bot.store.origins import holder
 from tendril_bot.store.store import Store
 
 MAX_FACT_CHARS = 500
@@ -21,7 +23,14 @@ class Memory:
         self._settings = settings
 
     async def save(
-        self, caller: Caller, text: str, *, only_here: bool = False, always: bool = False, replaces: Fact | None = None
+        self,
+        caller: Caller,
+        text: str,
+        *,
+        only_here: bool = False,
+        always: bool = False,
+        replaces: Fact | None = None,
+        origins: Iterable[str] = (),
     ) -> tuple[Fact, bool]:
         """Gives the fact, and whether it is new. Its audience is that of the place as it is now."""
         text = _cleaned(text)
@@ -53,6 +62,7 @@ class Memory:
                 return known, False
             await self._require_room(fact)
             fact = await self._store.facts.add(fact)
+            await self._store.origins.add(holder("fact", fact.id), origins)
             await self._store.audit.record(caller, "remembered", f"fact {fact.id}", audience=EVERYONE)
         return fact, True
 

@@ -1,7 +1,7 @@
 """How a version goes from draft to current."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Sequence, Set
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from tendril_bot.registry.sources import PortableTool, check_code, without_folde
 from tendril_bot.settings import Settings
 from tendril_bot.store.store import Store
 from tendril_bot.store.tool_changes import NewVersion
-from tendril_bot.store.tools import ExampleStore, Stored
+from tendril_bot.store.tools import Example, ExampleStore, Stored
 
 KEPT = 3
 MAX_KEPT_CHARS = 4000
@@ -32,28 +32,29 @@ class Examples:
     def __init__(self, store: Store) -> None:
         self._store = ExampleStore(store)
 
-    async def remember(self, caller: Caller, tool: Tool, args: Json) -> None:
+    async def remember(self, caller: Caller, tool: Tool, example: Example) -> None:
         """Keeps the arguments of a successful run that the caller's whole audience could see."""
         if not tool.is_current or tool.kind in ("built_in", "skill") or caller.has_outsiders:
             return
-        text = compact(args)
+        text = compact(example.args)
         if len(text) <= MAX_KEPT_CHARS and not token_in(text):
-            await self._store.add(tool.id, caller.audience, args, KEPT)
+            await self._store.add(tool.id, caller.audience, example, KEPT)
 
-    async def for_check(self, caller: Caller, tool: Tool) -> list[Json]:
+    async def for_check(self, caller: Caller, tool: Tool) -> list[Example]:
         """Returns the newest arguments that the caller's audiences saw this tool work with."""
         examples = await self._store.of([tool.id], caller.audiences)
-        return [args for args in examples[tool.id] if _fit(tool, args)][:KEPT]
+        return [example for example in examples[tool.id] if _fit(tool, example.args)][:KEPT]
 
-    async def for_matches(self, caller: Caller, tools: Sequence[Tool]) -> dict[str, Json]:
-        """Returns one short example for each tool that has one, by name. Tendril's own tools need none."""
+    async def for_matches(self, caller: Caller, tools: Sequence[Tool], held: Set[str]) -> dict[str, Json]:
+        """Returns one short example for each tool that has one of the origins `held`, by name. Ours need none."""
         tools = [tool for tool in tools if tool.audience != PROVIDED or tool.kind == "mcp"]
         if not tools or caller.has_outsiders:
             return {}
         examples = await self._store.of([tool.id for tool in tools], caller.audiences)
         shown = {}
         for tool in tools:
-            short = (args for args in examples[tool.id] if args and len(compact(args)) <= MAX_SHOWN_CHARS)
+            harmless = (example.args for example in examples[tool.id] if example.origins <= held)
+            short = (args for args in harmless if args and len(compact(args)) <= MAX_SHOWN_CHARS)
             if example := next((args for args in short if _fit(tool, args)), None):
                 shown[tool.name] = example
         return shown
@@ -76,11 +77,16 @@ class Uses:
         self._store = store
         self._catalog = catalog
 
-    async def used(self, caller: Caller, parent: Tool, name: str) -> Tool:
-        """Returns the current version that `tools.call(name)` runs in the parent's code."""
+    async def used(self, caller: Caller, parent: Tool, name: str, pin: int | None = None) -> Tool:
+        """Returns the version that `tools.call(name)` runs in the parent's code: the pinned one, or the current."""
         if name not in parent.definition.uses:
             raise Refusal(f"{parent.name} cannot call {clip(name)!r}, which is not in its `uses`. Add it there.")
-        return await self._resolve(caller, parent.name, parent.audience, name)
+        pinned = await self._catalog.version(caller, pin) if pin else None
+        if pinned is None or pinned.audience not in (parent.audience, EVERYONE, PROVIDED):
+            return await self._resolve(caller, parent.name, parent.audience, name)
+        # What Tendril provides follows its releases, but nobody's copy takes its place.
+        current = await self._store.tools.current(pinned.id) if pinned.audience == PROVIDED else None
+        return current.tool if current else pinned
 
     async def validate(self, caller: Caller, definition: Definition, audience: str) -> None:
         """Refuses a definition for this audience if it uses a tool that is not there, or would come to call itself."""

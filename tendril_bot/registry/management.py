@@ -9,6 +9,7 @@ from tendril_bot.registry.catalog import ToolCatalog, preferred
 from tendril_bot.registry.definition import refuse_tokens
 from tendril_bot.registry.lifecycle import ToolLifecycle, refuse_disabled, require_manager
 from tendril_bot.registry.sources import PortableTool
+from tendril_bot.store.origins import holder
 from tendril_bot.store.store import Store
 from tendril_bot.store.tools import Stored
 
@@ -101,6 +102,9 @@ class ToolManagement:
                 raise Refusal(f"{private.name} changed while it was being shared. Look at it again.")
             draft = await self._lifecycle.add_draft(caller, replace(new, shared_from=private.version_id))
             refuse_disabled(draft.tool)
+            # Sharing gives the code to the workspace, and not to the world.
+            source, copy = (holder("version", each.version_id) for each in (private, draft.tool))
+            await self._store.origins.copy(source, copy, as_origin=EVERYONE)
             await self._store.audit.record_tool(caller, "shared", private)
             if will_check and await self._catalog.predecessor(draft.tool):
                 return await self._lifecycle.promote(caller, draft.tool)

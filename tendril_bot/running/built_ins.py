@@ -3,15 +3,18 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
-from tendril_bot.domain import Caller, Definition, Json, Refusal, Tool
+from tendril_bot.consent.plan import Later, Needs
+from tendril_bot.domain import Definition, Json, Refusal, Tool
 from tendril_bot.registry import Registry
 from tendril_bot.registry.provided import Offer
 from tendril_bot.running.context import RunContext
 from tendril_bot.sandbox import Result
 from tendril_bot.sandbox.limits import limit_message, limits_for
 from tendril_bot.settings import Settings
+
+__all__ = ["BuiltIn", "BuiltInExecutor", "Later", "Needs", "Output"]
 
 
 @dataclass(frozen=True)
@@ -22,50 +25,13 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Later:
-    """What the firings of a schedule will do. All that they need is confirmed when it is set up."""
-
-    tool: Tool | None = None
-    args: Json = field(default_factory=dict)
-    prompt: str = ""
-    # The values of `Needs.place` that its firings may use without a confirmation.
-    places: tuple[str, ...] = ()
-    # People of another organisation read one of those places.
-    has_outsiders: bool = False
-
-    def caller(self, now: Caller) -> Caller:
-        """Gives the caller that its firings will have, whose answers may go to other readers."""
-        elsewhere = [place for place in self.places if place != now.session.channel]
-        if not elsewhere:
-            return now
-        return replace(now, posts_to=elsewhere[0], has_outsiders=now.has_outsiders or self.has_outsiders)
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What a built-in needs for one set of arguments, beyond what its definition declares."""
-
-    # By name. They arrive in `RunContext.secrets`.
-    secrets: tuple[str, ...] = ()
-    # The hosts that it will contact, so that a guarded thread can ask before it starts.
-    hosts: tuple[str, ...] = ()
-    # It changes something, so it never runs in a check. This alone asks nobody.
-    changes: bool = False
-    # A sentence for the card on which the asker must confirm these exact arguments. There is no Always allow.
-    confirm: str = ""
-    # Where the confirmed action takes effect, such as a channel's id.
-    place: str = ""
-    later: Later | None = None
-
-
-@dataclass(frozen=True)
 class BuiltIn:
     definition: Definition
     # A `Refusal` is the run's failure.
     run: Callable[[Json, RunContext], Awaitable[str | Output]]
     # Awaited before anybody is asked, and again after each approval. It changes nothing, and may raise `Refusal`.
     needs: Callable[[Json, RunContext], Awaitable[Needs]] | None = None
-    # Its output is not public, so it guards the thread.
+    # Its output is the workspace's own material. `RunContext.flow` takes any other origin.
     is_private: bool = False
 
 
@@ -74,6 +40,9 @@ class BuiltInExecutor:
         self._settings = settings
         self._registry = registry
         self._built_ins: dict[str, BuiltIn] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._built_ins
 
     def add(self, built_in: BuiltIn) -> None:
         self._built_ins[built_in.definition.name] = built_in
@@ -103,6 +72,7 @@ class BuiltInExecutor:
         except Refusal as refusal:
             error = str(refusal)
         except TimeoutError:
+            context.written_to[tool.name] = None
             error = limit_message("tool_timeout", limits)
         if isinstance(output, str):
             output = Output(output)

@@ -1,4 +1,4 @@
-"""What sets a check apart from a live run: it has scratch state and a scratch folder, and may be skipped."""
+"""What sets a check apart from a live run: it has a scratch folder, and may be skipped."""
 
 import asyncio
 import hashlib
@@ -8,52 +8,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from tendril_bot.domain import Json, Refusal, Run, Session
+from tendril_bot.domain import Json, Run, Session
 from tendril_bot.domain.text import compact
-from tendril_bot.gateway.outgoing import READ_METHODS, Outgoing
-from tendril_bot.running.context import CheckSkipped, RunContext
+from tendril_bot.running.context import CheckSkipped
 from tendril_bot.sandbox import Folder, Sandbox
 from tendril_bot.settings import Settings
 
 _MISSING_FILE = re.compile(r"No such file or directory|ENOENT|There is no file")
-
-
-class ReadsOnly:
-    """Comes last among a check's authorizers. Outside a check, code needs no `writes` to POST without a secret."""
-
-    def __init__(self, context: RunContext) -> None:
-        self._context = context
-
-    async def authorize(self, request: Outgoing) -> Outgoing:
-        if request.is_read or (request.method in READ_METHODS and not request.overrides_method):
-            return request
-        raise withhold(self._context, request.method)
-
-
-def withhold(context: RunContext, change: str) -> Refusal:
-    """Notes a change that a check did not make, and gives the refusal for the code that tried it."""
-    context.withheld.append(change)
-    return Refusal("A check changes nothing.")
-
-
-class ScratchState:
-    """State that starts empty and ends with the run."""
-
-    def __init__(self, limit_kb: int) -> None:
-        self._values: dict[str, str] = {}
-        self._limit = limit_kb * 1024
-
-    async def get(self, key: str) -> str | None:
-        return self._values.get(key)
-
-    async def set(self, key: str, value: str | None) -> None:
-        self._values.pop(key, None)
-        if value is None:
-            return
-        size = sum(len(name) + len(text) for name, text in (*self._values.items(), (key, value)))
-        if size > self._limit:
-            raise Refusal("A tool's state is limited. Store less, such as a hash.")
-        self._values[key] = value
 
 
 @asynccontextmanager

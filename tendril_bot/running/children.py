@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
+from tendril_bot.consent.plan import Member
 from tendril_bot.domain import Json, Refusal, Run
 from tendril_bot.domain.text import clip, head_and_tail
-from tendril_bot.running.family import Member
 
 # For a run and all beneath it.
 MAX_CALLS = 100

@@ -6,8 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from tendril_bot.consent.flow import Flow
 from tendril_bot.domain import Caller, Json, Message, Refusal, Run, Tool
 from tendril_bot.domain.events import Footnote
+from tendril_bot.gateway.outgoing import Watch
 from tendril_bot.sandbox import Folder, Result, State
 from tendril_bot.sandbox.job import Tools
 from tendril_bot.store.secrets import Secret
@@ -22,6 +24,8 @@ class AskPeople:
     """Whatever needs consent is put to a person. `cause` is the message to carry on with once they approve."""
 
     cause: Message
+    # The ledger's entries that this turn has made or met again. Share it among the runs of one turn.
+    accounted: set[int] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class RunContext:
     parent: "RunContext | None" = None
     # A check tries a new version out. It only reads, in a scratch folder, and raises `CheckSkipped` if it cannot.
     is_check: bool = False
+    # A dry run sends its reads, lists its writes, and keeps no state.
+    is_dry: bool = False
+    # Those of a check's arguments, which come from another thread.
+    origins: frozenset[str] = frozenset()
     # Called as each run that this one's code started comes to its end, at any depth.
     on_child: Callable[[Run], None] | None = None
     # Tells the person something beside the answer, whatever the model or the calling code makes of the output.
@@ -63,16 +71,16 @@ class RunContext:
     tools: Tools | None = None
     # The time limit of this run and of all that it calls, if it is not the operator's.
     timeout: int | None = None
-    # Await it with the host and port before every connection. It raises `Refusal` if the thread's guard forbids it.
+    watch: Watch | None = None
+    thread_flow: Flow | None = None
+    # Await it with the host and port before every connection. It raises `Refusal` if that needs a release.
     guard: Callable[[str, int], Awaitable[None]] = _do_nothing
     # Await it with a schedule's id to let its firings do what was confirmed for `Needs.later`.
     keep_consent: Callable[[int], Awaitable[None]] = _do_nothing
     # The executor notes each host here, in order, so that a stopped run can still be accounted for.
     contacted: dict[str, None] = field(default_factory=dict)
-    # The hosts to which a write was really sent. If the run then fails, it is reported as possibly done.
+    # Where an executor that is no script has really sent its call. If that then fails, a write is possibly done.
     written_to: dict[str, None] = field(default_factory=dict)
-    # The changes that this check, or a run beneath it, was kept from making.
-    withheld: list[str] = field(default_factory=list)
 
     @property
     def cause(self) -> Message | None:
@@ -80,6 +88,12 @@ class RunContext:
         if isinstance(self.consent, AskPeople):
             return self.consent.cause
         return None
+
+    @property
+    def flow(self) -> Flow:
+        """The origins of the thread, for a built-in that reads or stores something that has its own."""
+        assert self.thread_flow is not None
+        return self.thread_flow
 
     async def save_file(self, name: str, data: bytes) -> str:
         """Stores a new file in the run's folder, under a name close to `name`, and returns its path there."""

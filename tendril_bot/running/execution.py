@@ -6,25 +6,32 @@ from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tendril_bot.domain import EVERYONE, Call, Caller, Json, Kind, Refusal, Run, Tool, channel_audience
+from tendril_bot.consent.addresses import hosts_of, links_in, urls_in
+from tendril_bot.consent.ledger import RunLedger, Sending
+from tendril_bot.consent.origins import OUTSIDE, host_and_port, private
+from tendril_bot.consent.permit import Permit
+from tendril_bot.consent.plan import Member, Needs
+from tendril_bot.domain import Answer, Call, Json, Kind, Refusal, Run, Tool, Write
+from tendril_bot.domain.text import compact
 from tendril_bot.registry import Registry, check_args
 from tendril_bot.running.built_ins import BuiltInExecutor
-from tendril_bot.running.checks import ScratchState, require_telling, withhold
 from tendril_bot.running.children import Children
-from tendril_bot.running.context import CheckSkipped, Executor, RunContext
-from tendril_bot.running.family import Families, Member
-from tendril_bot.running.permit import Permit
-from tendril_bot.sandbox import Result, State
+from tendril_bot.running.context import Executor, RunContext
+from tendril_bot.running.family import Families
+from tendril_bot.running.state import RunState
+from tendril_bot.running.watch import ScriptWatch
+from tendril_bot.sandbox import Result
 from tendril_bot.sandbox.job import require_shallow
 from tendril_bot.settings import Settings
 from tendril_bot.store.database import require_lease
 from tendril_bot.store.store import Store
+from tendril_bot.store.writes import Outcome
 
 # The command line changes tools from another process, so a running tool's standing is polled.
 WATCH_SECONDS = 1
-POSSIBLY_DONE = (
-    "It had already sent a write to {hosts}, so the change was possibly done. Check there before trying again."
-)
+POSSIBLY_DONE = "It had already sent a write to {}, so the change was possibly done. Check there before trying again."
+DONE = "Before it failed, it made a change at {}. That was done, so do not make it again."
+REFUSED = "A write to {} was refused, so that one changed nothing."
 
 
 def checked_args(tool: Tool, args: Json) -> Json:
@@ -45,42 +52,45 @@ class Execution:
     built_ins: BuiltInExecutor
     executors: Mapping[Kind, Executor]
     permit: Permit
+    ledger: RunLedger
     _call_numbers: "itertools.count[int]" = field(default_factory=itertools.count)
+    _states: dict[int, RunState] = field(default_factory=dict)
 
     async def run(self, context: RunContext) -> Run:
         plan = self.permit.plan
-        context = replace(context, keep_consent=self.permit.keep_for, written_to={})
-        if not plan.family.writes:
-            return await self._run(plan.family, plan.args, context)
-        await self.permit.doubts.begin()
-        is_sure = False
+        origins = frozenset(private(await self.permit.flow.held()))
+        is_ok = False
         try:
-            run = await self._run(plan.family, plan.args, context)
-            is_sure = not run.is_possibly_done
-            return run
+            context = replace(context, keep_consent=self.permit.keep_for)
+            run = await self._run(plan.family, plan.args, plan.needs, context)
+            is_ok = run.ok
         finally:
-            await asyncio.shield(self.permit.doubts.end(is_in_doubt=bool(context.written_to) and not is_sure))
+            await asyncio.shield(self._wind_up(is_ok))
+        rehearsed = tuple(self.ledger.rehearsed) if self.ledger.is_rehearsal else None
+        return replace(run, origins=origins, rehearsed=rehearsed, remarks=self.ledger.remarks())
 
-    async def check(self, context: RunContext) -> Run:
-        plan = self.permit.plan
-        label = plan.family.tool.label
-        context = replace(context, written_to={}, withheld=[])
-        run = await self._run(plan.family, plan.args, context)
-        if context.withheld:
-            raise CheckSkipped(f"{label} was not checked. It would change something.")
-        if self.permit.found_missing:
-            raise CheckSkipped(f"{label} was not checked. It needs an approval.")
-        require_telling(run)
-        return run
+    async def _wind_up(self, is_ok: bool) -> None:
+        await self.permit.flow.save_links()
+        # A run that waits for a card will start again, and must then find the state as it was.
+        if self.ledger.holds_back:
+            return
+        if is_ok or _had_effect(self.ledger.sent):
+            for state in self._states.values():
+                await state.keep()
+        if is_ok:
+            await self.ledger.close()
 
-    async def _run(self, member: Member, args: Json, context: RunContext) -> Run:
+    async def _run(self, member: Member, args: Json, needs: Needs, context: RunContext) -> Run:
         tool = member.tool
+        watch = ScriptWatch(member, self.permit, self.ledger, self.settings)
+        state = self._state(tool, context)
+        unchanged = dict(state.changes)
+
+        async def guard(host: str, port: int) -> None:
+            await self.permit.admit(member, [host_and_port(host, port)])
+
         context = replace(
-            context,
-            secrets=member.secrets,
-            state=self._state(tool, context),
-            guard=partial(self.permit.admit_host, member),
-            contacted={},
+            context, secrets=member.secrets, state=state, guard=guard, watch=watch, contacted={}, written_to={}
         )
         children = Children(
             member,
@@ -89,35 +99,60 @@ class Execution:
             context.on_child,
             is_top=context.parent is None,
         )
-        await self.permit.guard.note_start(member)
-        if member.secrets or member.writes:
-            # A run that acts in someone's name must be on record even if the process dies during it.
-            await self._audit("started", member, context)
-        await require_lease()
+        if tool.kind != "script" and (tool.definition.writes or needs.changes or needs.confirm):
+            write = Write.of_call(tool.name, args)
+            approved = self.ledger.take_approved(write)
+            sending = await self.ledger.begin(member, approved or write, needs, is_approved=approved is not None)
+            if sending.answer is not None:
+                return Run(0, tool, args, True, sending.answer.body.decode(), "", 0, (), ())
+            args = sending.write.fields
+            watch.sent.append(sending)
+        elif tool.kind == "mcp" and context.parent:
+            await self.permit.admit(member, (), args)
+
         try:
-            executor = self.executors[tool.kind]
-            result = await self._while_in_use(tool, executor.run(tool, args, replace(context, tools=children)))
+            result = await self._execute(member, args, replace(context, tools=children), watch)
         except (asyncio.CancelledError, Refusal):
             await self._audit("ran", member, context, "stopped", [*context.contacted])
             raise
+        if not result.ok and context.parent and not _had_effect(watch.sent):
+            # Its caller may catch the failure, and end well.
+            state.changes = unchanged
         # A Stop that comes now must not lose the record of a run that did happen.
-        return await asyncio.shield(self._record(member, args, context, result, children.runs))
+        return await asyncio.shield(self._record(member, args, context, result, children.runs, watch.sent))
+
+    async def _execute(self, member: Member, args: Json, context: RunContext, watch: ScriptWatch) -> Result:
+        tool = member.tool
+        flow = self.permit.flow
+        result = None
+        try:
+            if member.secrets or member.writes:
+                # A run that acts in someone's name must be on record even if the process dies during it.
+                await self._audit("started", member, context)
+            if tool.kind == "mcp" or (tool.kind != "script" and (member.origins or not watch.sent)):
+                await flow.add({OUTSIDE, *member.origins})
+            await require_lease()
+            result = await self._while_in_use(tool, self.executors[tool.kind].run(tool, args, context))
+        finally:
+            if tool.kind != "script" and watch.sent:
+                answer = Answer(200, {}, result.output.encode(errors="replace")) if result else None
+                await self.ledger.end(watch.sent[0], _outcome(tool, result, context), answer)
+            await watch.settled()
+        if tool.kind == "mcp":
+            # A server may echo its arguments, which are the model's own work.
+            given = set(hosts_of(urls_in(compact(args))))
+            flow.saw((link for link in links_in(result.output) if given.isdisjoint(hosts_of([link]))), is_public=False)
+        return result
 
     async def _run_child(self, parent: Member, parent_context: RunContext, child: Member, args: Json) -> Run:
-        context = replace(parent_context, parent=parent_context, written_to={})
+        context = replace(parent_context, parent=parent_context)
         # The run may have gone on for a while since its family was resolved.
         await self._require_in_use(child.tool)
         args = checked_args(child.tool, args)
         needs = await self.built_ins.needs(child.tool, args, context)
-        if context.is_check and (needs.changes or needs.confirm):
-            raise withhold(context, child.tool.name)
         child = await self.families.with_secrets(context.caller, child, needs.secrets)
         await self.permit.admit_child(parent, child, needs)
-        try:
-            return await self._run(child, args, context)
-        finally:
-            if child.writes:
-                parent_context.written_to.update(context.written_to)
+        return await self._run(child, args, needs, context)
 
     async def _while_in_use(self, tool: Tool, work: Awaitable[Result]) -> Result:
         """Waits for a run, and ends it if the tool is disabled or removed meanwhile."""
@@ -137,19 +172,20 @@ class Execution:
             raise Refusal(f"An admin disabled {tool.name} while it was running, so it was stopped.")
 
     async def _record(
-        self, member: Member, args: Json, context: RunContext, result: Result, children: list[Run]
+        self, member: Member, args: Json, context: RunContext, result: Result, children: list[Run], sent: list[Sending]
     ) -> Run:
-        if context.parent is None and self.permit.found_missing:
+        if context.parent is None and self.permit.missing:
             # Even if the code caught the refusal, it did not do all that it was written to do.
             result = replace(result, ok=False, blameless=True)
-        if not result.ok and any(child.blameless for child in children):
+        if not result.ok and (
+            self.permit.was_overruled or self.ledger.rehearsed or any(child.blameless for child in children)
+        ):
             result = replace(result, blameless=True)
-        # Code that catches a child's failure cannot undo what the child had sent.
-        has_failed = not result.ok or any(child.is_possibly_done for child in children)
-        is_possibly_done = member.writes and bool(context.written_to) and has_failed
-        told = result
-        if is_possibly_done:
-            told = _with_warning(result, context)
+        # Code that catches a failure cannot undo what was sent.
+        if context.parent is None:
+            sent = self.ledger.sent
+        is_possibly_done = any(each.outcome == "possibly_done" for each in sent)
+        told = _with_warnings(result, sent, is_top=context.parent is None)
 
         tool = member.tool
         run_id = 0
@@ -212,30 +248,42 @@ class Execution:
             contacted=hosts,
         )
 
-    def _state(self, tool: Tool, context: RunContext) -> State:
-        if context.is_check:
-            return ScratchState(self.settings.state_kb)
-        return self.store.states.of(tool, _place(context.caller), self.settings.state_kb)
+    def _state(self, tool: Tool, context: RunContext) -> RunState:
+        state = RunState(self.store, self.permit.flow, tool, self.settings.state_kb, is_scratch=context.is_check)
+        return self._states.setdefault(tool.id, state)
 
 
-def _with_warning(result: Result, context: RunContext) -> Result:
-    warning = POSSIBLY_DONE.format(hosts=", ".join(context.written_to))
+def _had_effect(sent: list[Sending]) -> bool:
+    return any(each.outcome in ("done", "possibly_done") for each in sent)
+
+
+def _outcome(tool: Tool, result: Result | None, context: RunContext) -> Outcome:
+    """Gives what came of a call to a built-in or an MCP tool. With no result, it was cut short."""
+    if result and result.ok:
+        return "done"
+    if context.written_to or (result is None and tool.kind == "built_in"):
+        return "possibly_done"
+    return "refused"
+
+
+def _with_warnings(result: Result, sent: list[Sending], *, is_top: bool) -> Result:
+    def places(outcome: Outcome) -> str:
+        return ", ".join(
+            dict.fromkeys(each.write.host or each.write.method for each in sent if each.outcome == outcome)
+        )
+
+    warning = POSSIBLY_DONE.format(places("possibly_done")) if places("possibly_done") else ""
     if not result.ok:
-        return replace(result, error=f"{result.error}\n{warning}")
-    if context.parent is None:
-        return replace(result, output=f"{result.output.rstrip()}\n\nA tool that it called failed. {warning}")
-    # Its output is data for its parent, which gives the warning.
-    return result
+        done = DONE.format(places("done")) if places("done") else ""
+        refused = (
+            REFUSED.format(places("refused")) if any(each.write.host for each in sent) and places("refused") else ""
+        )
+        return replace(result, error="\n".join(filter(None, [result.error, done, warning, refused])))
+    # A child's output is data for its parent, which gives the warning.
+    return replace(result, output=f"{result.output.rstrip()}\n\n{warning}") if warning and is_top else result
 
 
 def _saved_by_built_ins(run: Run) -> list[str]:
     if run.tool.kind != "script":
         return list(run.files)
     return [path for child in run.children for path in _saved_by_built_ins(child)]
-
-
-def _place(caller: Caller) -> str:
-    """Gives the channel or DM under which a tool's state is kept."""
-    if caller.audience == EVERYONE:
-        return channel_audience(caller.session.channel)
-    return caller.audience

@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+from tendril_bot.consent.plan import Member
 from tendril_bot.running.context import RunContext
-from tendril_bot.running.family import Member
 from tendril_bot.sandbox.limits import is_long
 from tendril_bot.settings import Settings
 from tendril_bot.store.queue import without_slot

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from tendril_bot.domain import Json, Tool
 from tendril_bot.registry import Registry
-from tendril_bot.running.checks import ReadsOnly
 from tendril_bot.running.context import RunContext
 from tendril_bot.sandbox import Job, Result, Sandbox
 from tendril_bot.sandbox.limits import is_long
@@ -34,11 +33,8 @@ class ScriptExecutor:
         self._sources[tool.sha256] = code
         if len(self._sources) > SOURCES_KEPT:
             del self._sources[next(iter(self._sources))]
-        if tool.packages is not None:
-            return tool
-        packages = await self._sandbox.resolve(code)
-        await self._registry.lifecycle.pin_packages(tool, packages)
-        return replace(tool, packages=packages)
+        # The names of a draft's packages may still need a release.
+        return tool if tool.status == "draft" else replace(tool, packages=await self._packages(tool))
 
     async def run(self, tool: Tool, args: Json, context: RunContext) -> Result:
         assert context.folder is not None
@@ -47,7 +43,7 @@ class ScriptExecutor:
             code=self._sources.get(tool.sha256) or await self._registry.source(tool),
             args=args,
             folder=context.folder.path,
-            packages=tool.packages or "",
+            packages=await self._packages(tool),
             hosts=tool.definition.hosts,
             writes=tool.definition.writes,
             state=context.state,
@@ -56,11 +52,9 @@ class ScriptExecutor:
             timezone=caller.person.timezone,
             timeout=context.timeout,
             progress=context.progress,
-            guard=context.guard,
+            watch=context.watch,
         )
         job = self._vault.equip(job, caller, context.secrets)
-        if context.is_check:
-            job = replace(job, authorizers=(*job.authorizers, lambda _: ReadsOnly(context)))
         try:
             if job.is_child:
                 return await self._sandbox.run(job)
@@ -71,7 +65,13 @@ class ScriptExecutor:
                 return await self._sandbox.run(job)
         finally:
             context.contacted.update(job.contacted)
-            context.written_to.update(job.written_to)
+
+    async def _packages(self, tool: Tool) -> str:
+        if tool.packages is not None:
+            return tool.packages
+        packages = await self._sandbox.resolve(await self._registry.source(tool))
+        await self._registry.lifecycle.pin_packages(tool, packages)
+        return packages
 
 
 def _halves(slots: int) -> dict[tuple[str, str], asyncio.Semaphore]:

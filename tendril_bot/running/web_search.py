@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
+from tendril_bot.consent.addresses import plain_link
 from tendril_bot.domain import Definition, Json, Refusal
 from tendril_bot.domain.events import Cited
 from tendril_bot.domain.text import compact, one_line, well_formed
@@ -181,6 +182,7 @@ def web_search_built_in(settings: Settings) -> BuiltIn:
             raise
         for page in pages:
             context.footnote(Cited(page["url"]))
+        context.flow.saw((plain_link(page["url"]) for page in pages), is_public=True)
         return compact(pages)
 
     return BuiltIn(SEARCH, run)

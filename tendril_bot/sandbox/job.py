@@ -1,12 +1,12 @@
 """What goes into the sandbox and what comes out."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from tendril_bot.domain import Json, Refusal
-from tendril_bot.gateway.outgoing import Authorizer
+from tendril_bot.gateway.outgoing import Authorizer, Watch
 from tendril_bot.gateway.scrub import Scrubber
 
 MAX_DEPTH = 100
@@ -45,12 +45,9 @@ class Job:
     progress: Callable[[str], None] = lambda text: None
     # The gateway builds each once, and passes every request through them in order.
     authorizers: Sequence[Callable[[Scrubber], Authorizer]] = ()
-    # Awaited with the host and port of every request, before any authorizer acts for that host. May raise `Refusal`.
-    guard: Callable[[str, int], Awaitable[None]] | None = None
+    watch: Watch | None = None
     # The gateway notes each host here, in order, so that a stopped run can still be accounted for.
     contacted: dict[str, None] = field(default_factory=dict, init=False)
-    # The hosts to which a request other than GET or HEAD was really sent. It may have had effect, even in a failed run.
-    written_to: dict[str, None] = field(default_factory=dict, init=False)
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ class Result:
     hosts: tuple[str, ...] = ()
     # Regular files under out/ that this run created or changed, relative to the folder.
     files: tuple[str, ...] = ()
-    # The failure says nothing about the tool's health: the operator's rules, the guard or a broken sandbox caused it.
+    # It says nothing about the tool's health: the operator's rules, a missing consent or a broken sandbox caused it.
     blameless: bool = False
 
 

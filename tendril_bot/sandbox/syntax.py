@@ -164,6 +164,14 @@ def find_packages(code: str, settings: Settings) -> list[str]:
     return sorted(found)
 
 
+def package_names(code: str) -> list[str]:
+    """Returns what fetching the code's packages would tell the outside. esm.sh gets the whole address."""
+    if "import" not in code and "export" not in code:
+        return []
+    specifiers = [specifier for specifier, _ in _imports(code.encode(errors="replace")) if _REMOTE.match(specifier)]
+    return [match["name"] if (match := _FORMS[0].fullmatch(each)) else each for each in specifiers]
+
+
 def require_allowed(specifier: str, settings: Settings) -> None:
     if settings.packages == ("none",):
         raise Refusal(

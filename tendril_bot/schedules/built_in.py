@@ -2,6 +2,7 @@
 
 import uuid
 
+from tendril_bot.consent.origins import WORKSPACE
 from tendril_bot.domain import Caller, Definition, Json, Refusal
 from tendril_bot.domain.sources import FromEvent, FromRepair, FromReplies
 from tendril_bot.registry import parse_args
@@ -12,6 +13,7 @@ from tendril_bot.schedules.planning import SchedulePlan, Wish
 from tendril_bot.schedules.rules import FIRINGS_LISTED, Schedules
 from tendril_bot.schedules.timing import describe_firing, describe_wanted
 from tendril_bot.schedules.transfers import Transfers
+from tendril_bot.store.origins import holder
 
 MAX_LISTED = 40
 
@@ -98,6 +100,7 @@ class ScheduleActions:
         later = Later(
             tool=plan.tool,
             args=call.args if call else {},
+            pins=call.pins if call else {},
             prompt=wanted.message.text,
             places=(wanted.to,) if wanted.to else (),
             has_outsiders=plan.reaches_outsiders,
@@ -110,10 +113,17 @@ class ScheduleActions:
 
     async def run(self, args: Json, context: RunContext) -> str:
         action = _allowed_action(args, context)
+        words = await self._run(action, args, context)
+        # The words show a schedule's arguments, and its history shows errors from other threads.
+        await context.flow.read([holder("schedule", int(args["id"]))] if args.get("id") else [])
+        await context.flow.add([WORKSPACE] if action == "history" else [])
+        return words
+
+    async def _run(self, action: str, args: Json, context: RunContext) -> str:
         if action in _PLANNED:
             return await self._store(action, args, context)
         if action == "list":
-            return await self._list(context.caller)
+            return await self._list(context)
         if action == "history":
             return await self._history(context.caller, int(args["id"]))
         if action == "transfer":
@@ -127,8 +137,7 @@ class ScheduleActions:
         save = self._schedules.add if action == "create" else self._schedules.edit
         async with self._schedules.transaction():
             schedule = await save(caller, plan.schedule)
-            if plan.widens:
-                await context.keep_consent(schedule.id)
+            await context.keep_consent(schedule.id)
         words = self._schedules.describe(schedule)
         if context.cause and not context.cause.asks_model:
             # A button led to this, so nothing in the thread says who pressed it.
@@ -140,11 +149,13 @@ class ScheduleActions:
             return await self._schedules.plan(caller, wish_of(args))
         return await self._schedules.plan_edit(caller, int(args["id"]), wish_of(args))
 
-    async def _list(self, caller: Caller) -> str:
+    async def _list(self, context: RunContext) -> str:
+        caller = context.caller
         if caller.posts_to:
             raise Refusal("This answer goes to another channel, so this channel's schedules cannot be listed in it.")
         found = await self._schedules.visible(caller)
         found.sort(key=lambda schedule: schedule.owner != caller.person.id)
+        await context.flow.read([holder("schedule", schedule.id) for schedule in found[:MAX_LISTED]])
         lines = [self._schedules.describe(schedule) for schedule in found[:MAX_LISTED]]
         if len(found) > MAX_LISTED:
             lines.append(f"… and {len(found) - MAX_LISTED} more.")

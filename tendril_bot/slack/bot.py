@@ -10,7 +10,7 @@ from tendril_bot.agent.mind import Mind
 from tendril_bot.domain import Message, Operate
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspaces
-from tendril_bot.slack.approvals.cards import Cards
+from tendril_bot.slack.approvals.cards import Cards, withdraw_built_in
 from tendril_bot.slack.builtins.ask import Questions
 from tendril_bot.slack.builtins.channels import channels_built_in
 from tendril_bot.slack.builtins.history import history_built_in
@@ -41,6 +41,7 @@ class Bot:
         services.runner.built_ins.add(history_built_in(self.workspaces, services.settings))
         services.runner.built_ins.add(search_built_in(self.workspaces, services.settings))
         services.runner.built_ins.add(channels_built_in(self.workspaces))
+        services.runner.built_ins.add(withdraw_built_in(self.cards))
         services.runner.built_ins.add(people_built_in(self.workspaces))
         services.runner.built_ins.add(self.questions.built_in)
         services.runner.built_ins.add(post_built_in(services, self.workspaces, self.outbox))

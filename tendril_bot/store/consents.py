@@ -1,148 +1,138 @@
-"""Consent that lasts: for a schedule, for a channel, and the list of all that can be taken back."""
+"""The one table of consent: who agreed, to what, for which version, and where."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from tendril_bot.domain import Caller, Tool
+from tendril_bot.domain import PROVIDED, Caller, Tool
 from tendril_bot.store.database import Database, Statement
 
-PermissionKind = Literal["grant", "always", "channel"]
+# grant: a version may use a secret. channel: `subject` may see what the giver's own secret gives.
+# always: a version, which calls the versions in `subject`, may write. target: it was approved for `subject` once.
+# release: a version may send `origin` to `subject`. named, denied: the giver typed `subject`, or refused it.
+# write, place: a schedule's firings have the confirmation `subject`, or may post there.
+ConsentKind = Literal["grant", "channel", "always", "target", "release", "named", "denied", "write", "place"]
 
-_ADD_STANDING = (
-    "INSERT INTO standing_consents (schedule_id, item) VALUES (?, ?) ON CONFLICT (schedule_id, item) DO NOTHING"
+_ADD = (
+    "INSERT INTO consents (workspace, kind, giver, subject, version_id, secret_id, origin, scope, approval_id)"
+    " SELECT :workspace, :kind, :giver, :subject, nullif(:version_id, 0), nullif(:secret_id, 0), :origin, :scope,"
+    " :approval_id WHERE (:secret_id = 0 OR EXISTS (SELECT 1 FROM secrets WHERE id = :secret_id))"
+    " AND (:version_id = 0 OR EXISTS (SELECT 1 FROM versions WHERE id = :version_id)) ON CONFLICT DO NOTHING"
 )
-_DROP_ORPHANS = (
-    "DELETE FROM standing_consents WHERE schedule_id NOT IN (SELECT id FROM schedules"
-    " UNION SELECT schedule_id FROM inbox WHERE schedule_id IS NOT NULL"
-    " UNION SELECT schedule_id FROM approvals WHERE schedule_id IS NOT NULL)"
-)
-_SAME_WRITE = 'tool_id = :tool_id AND "user" = :user AND (session = :session OR args_hash = :args_hash)'
+_OF_TOOL = "LEFT JOIN versions v ON v.id = c.version_id"
+
+
+@dataclass(frozen=True)
+class Consent:
+    kind: ConsentKind
+    giver: str
+    subject: str = ""
+    # With 0 it is for any version.
+    version_id: int = 0
+    secret_id: int = 0
+    origin: str = ""
+    # The thread or schedule with which it ends. Without one it holds until it is revoked.
+    scope: str = ""
+    approval_id: int = 0
+    # The tool of its version, once it is stored.
+    tool_id: int = 0
+
+    def is_for(self, tool: Tool) -> bool:
+        """Tendril's own tools change with a release, which voids no consent."""
+        is_ours = tool.audience == PROVIDED and tool.kind != "mcp"
+        return self.version_id in (0, tool.version_id) or (is_ours and self.tool_id == tool.id)
 
 
 @dataclass(frozen=True)
 class Permission:
-    """Something that a person agreed to, and that holds until it is revoked."""
+    """A consent that holds until it is revoked, with the names that people know it by."""
 
-    kind: PermissionKind
-    # Who may revoke it, besides an admin: the secret's owner, or the person who allowed it.
+    id: int
+    kind: ConsentKind
+    # Who may revoke it, besides an admin: the secret's owner, or its giver.
     holder: str
-    # The tool's name and version, and its audience. They are empty for "channel".
-    tool: str = ""
-    version: int = 0
-    tool_audience: str = ""
-    version_id: int = 0
-    # The secret's name and audience. They are empty for "always".
-    secret: str = ""
-    secret_audience: str = ""
-    secret_id: int = 0
-    channel: str = ""
+    subject: str
+    tool: str
+    version: int
+    tool_audience: str
+    secret: str
+    secret_audience: str
 
     @property
     def key(self) -> str:
         """Names it, for the value of a button."""
-        return f"{self.kind}:{self.holder}:{self.version_id}:{self.secret_id}:{self.channel}"
+        return str(self.id)
 
 
 class ConsentStore:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    async def standing(self, schedule_id: int) -> set[str]:
-        rows = await self._db.all("SELECT item FROM standing_consents WHERE schedule_id = ?", (schedule_id,))
-        return {row["item"] for row in rows}
+    async def add(self, workspace: str, consents: Iterable[Consent]) -> None:
+        if statements := _adding(workspace, consents):
+            await self._db.atomically(*statements)
 
-    async def set_standing(self, schedule_id: int, items: Iterable[str]) -> None:
-        """Replaces a schedule's consent, and drops that of schedules which have left no trace."""
-        statements: list[Statement] = [
-            (_DROP_ORPHANS, ()),
-            ("DELETE FROM standing_consents WHERE schedule_id = ?", (schedule_id,)),
-        ]
-        statements += [(_ADD_STANDING, (schedule_id, item)) for item in items]
-        await self._db.atomically(*statements)
+    async def renew(self, workspace: str, schedule: str, consents: Iterable[Consent]) -> None:
+        """Gives a schedule these, in place of the confirmations that it had."""
+        drop = "DELETE FROM consents WHERE scope = ? AND kind IN ('write', 'place')"
+        scoped = (replace(consent, scope=schedule) for consent in consents)
+        await self._db.atomically((drop, (schedule,)), *_adding(workspace, scoped))
 
-    async def delete_orphans(self) -> None:
-        await self._db.all(_DROP_ORPHANS)
-
-    async def add_standing(self, schedule_id: int, items: Iterable[str]) -> None:
-        await self._db.many(_ADD_STANDING, [(schedule_id, item) for item in items])
-
-    async def is_shown(self, secret_id: int, user: str, channel: str) -> bool:
-        query = 'SELECT 1 FROM secret_channels WHERE secret_id = ? AND "user" = ? AND channel = ?'
-        return await self._db.one(query, (secret_id, user, channel)) is not None
-
-    async def show(self, secret_id: int, user: str, channel: str) -> None:
-        """Lets a channel see what this person's own secret gives."""
-        await self._db.all(
-            'INSERT INTO secret_channels (secret_id, "user", channel) SELECT id, ?, ? FROM secrets WHERE id = ?'
-            ' ON CONFLICT (secret_id, "user", channel) DO NOTHING',
-            (user, channel, secret_id),
+    async def serving(
+        self, caller: Caller, tools: Sequence[Tool], thread: str, schedule: str, *, with_always: bool
+    ) -> list[Consent]:
+        """Gives the grants of these tools, a schedule's consent, and the caller's own."""
+        rows = await self._db.all(
+            "SELECT c.kind, c.giver, c.subject, coalesce(c.version_id, 0), coalesce(c.secret_id, 0), c.origin, c.scope,"
+            f" c.approval_id, coalesce(v.tool_id, 0) FROM consents c {_OF_TOOL}"
+            " WHERE c.workspace = :workspace AND c.scope IN :scopes AND CASE"
+            " WHEN c.kind = 'grant' THEN v.tool_id IN :tools"
+            " WHEN c.scope != '' THEN c.scope != :thread OR c.giver = :user"
+            " ELSE c.giver = :user AND (c.kind = 'channel' OR (:with_always = 1 AND v.tool_id IN :tools)) END"
+            " ORDER BY c.id",
+            {
+                "workspace": caller.workspace,
+                "scopes": ["", thread, schedule],
+                "thread": thread,
+                "tools": [0, *(tool.id for tool in tools)],
+                "user": caller.person.id,
+                "with_always": int(with_always),
+            },
         )
-
-    async def doubts(self, caller: Caller, tool: Tool, args_hash: str) -> list[str]:
-        """Gives the keys of the messages whose write may have had effect: in this thread, or with these arguments."""
-        query = f"SELECT message_key FROM doubtful_writes WHERE {_SAME_WRITE}"
-        rows = await self._db.all(query, _write(caller, tool, args_hash))
-        return [row["message_key"] for row in rows]
-
-    async def add_doubt(self, caller: Caller, tool: Tool, args_hash: str, message_key: str) -> None:
-        await self._db.all(
-            'INSERT INTO doubtful_writes (session, tool_id, "user", args_hash, message_key)'
-            ' VALUES (:session, :tool_id, :user, :args_hash, :message_key) ON CONFLICT (tool_id, "user", session)'
-            " DO UPDATE SET args_hash = excluded.args_hash, message_key = excluded.message_key",
-            _write(caller, tool, args_hash) | {"message_key": message_key},
-        )
-
-    async def end_doubt(self, caller: Caller, tool: Tool, args_hash: str) -> None:
-        await self._db.all(f"DELETE FROM doubtful_writes WHERE {_SAME_WRITE}", _write(caller, tool, args_hash))
+        return [Consent(*row) for row in rows]
 
     async def last_granted_before(self, tool: Tool, secret_id: int) -> int | None:
         """Gives the id of the tool's newest earlier version that may use this secret."""
-        row = await self._db.one(
-            "SELECT v.id FROM grants g JOIN versions v ON v.id = g.version_id"
-            " WHERE v.tool_id = ? AND v.id < ? AND g.secret_id = ? ORDER BY v.id DESC LIMIT 1",
+        [(version_id,)] = await self._db.all(
+            f"SELECT max(v.id) FROM consents c {_OF_TOOL}"
+            " WHERE c.kind = 'grant' AND v.tool_id = ? AND v.id < ? AND c.secret_id = ?",
             (tool.id, tool.version_id, secret_id),
         )
-        return row["id"] if row else None
+        return int(version_id) if version_id else None
 
     async def permissions(self, workspace: str) -> list[Permission]:
-        tool = "t.name AS tool, v.number AS version, t.audience AS tool_audience, v.id AS version_id"
-        secret = "s.name AS secret, s.audience AS secret_audience, s.id AS secret_id"
-        of_tool = "JOIN versions v ON v.id = p.version_id JOIN tools t ON t.id = v.tool_id"
-        of_secret = "JOIN secrets s ON s.id = p.secret_id"
-        queries: dict[PermissionKind, str] = {
-            "grant": f"SELECT s.owner AS holder, {tool}, {secret} FROM grants p {of_tool} {of_secret}"
-            " WHERE t.workspace = ? ORDER BY s.name, t.name, v.id",
-            "always": f'SELECT p."user" AS holder, {tool} FROM always_allowed p {of_tool}'
-            ' WHERE t.workspace = ? ORDER BY t.name, v.id, p."user"',
-            "channel": f'SELECT p."user" AS holder, p.channel, {secret} FROM secret_channels p {of_secret}'
-            " WHERE s.workspace = ? ORDER BY s.name, p.channel",
-        }
-        permissions = []
-        for kind, query in queries.items():
-            for row in await self._db.all(query, (workspace,)):
-                permissions.append(Permission(kind, **dict(row)))
-        return permissions
+        """A release of several origins to one destination is one permission."""
+        rows = await self._db.all(
+            "SELECT min(c.id), c.kind, CASE WHEN c.kind = 'grant' THEN s.owner ELSE c.giver END, c.subject,"
+            " coalesce(t.name, ''), coalesce(v.number, 0), coalesce(t.audience, ''), coalesce(s.name, ''),"
+            f" coalesce(s.audience, '') FROM consents c {_OF_TOOL} LEFT JOIN tools t ON t.id = v.tool_id"
+            " LEFT JOIN secrets s ON s.id = c.secret_id WHERE c.workspace = ? AND c.scope = '' AND c.kind != 'target'"
+            " GROUP BY 2, 3, 4, 5, 6, 7, 8, 9, v.id ORDER BY c.kind != 'grant', 2, 8, 5, 6, 4",
+            (workspace,),
+        )
+        return [Permission(*row) for row in rows]
 
     async def revoke(self, permission: Permission) -> None:
-        match permission.kind:
-            case "grant":
-                await self._db.all(
-                    "DELETE FROM grants WHERE version_id = ? AND secret_id = ?",
-                    (permission.version_id, permission.secret_id),
-                )
-                await self._db.all("DELETE FROM grants_before_guard WHERE version_id = ?", (permission.version_id,))
-            case "always":
-                await self._db.all(
-                    'DELETE FROM always_allowed WHERE version_id = ? AND "user" = ?',
-                    (permission.version_id, permission.holder),
-                )
-            case "channel":
-                await self._db.all(
-                    'DELETE FROM secret_channels WHERE secret_id = ? AND "user" = ? AND channel = ?',
-                    (permission.secret_id, permission.holder, permission.channel),
-                )
+        """With an Always allow go the targets that it knew."""
+        await self._db.all(
+            "DELETE FROM consents WHERE id IN (SELECT c.id FROM consents c JOIN consents p ON p.id = ?"
+            " WHERE c.workspace = p.workspace AND c.scope = '' AND (c.giver = p.giver OR p.kind = 'grant')"
+            " AND coalesce(c.version_id, 0) = coalesce(p.version_id, 0)"
+            " AND coalesce(c.secret_id, 0) = coalesce(p.secret_id, 0)"
+            " AND ((c.kind = p.kind AND c.subject = p.subject) OR (c.kind = 'target' AND p.kind = 'always')))",
+            (permission.id,),
+        )
 
 
-def _write(caller: Caller, tool: Tool, args_hash: str) -> dict[str, object]:
-    return {"session": caller.session.id, "tool_id": tool.id, "user": caller.person.id, "args_hash": args_hash}
+def _adding(workspace: str, consents: Iterable[Consent]) -> list[Statement]:
+    return [(_ADD, vars(consent) | {"workspace": workspace}) for consent in consents]

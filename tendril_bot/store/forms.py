@@ -5,11 +5,11 @@ Their fields are thereby the data format: a new one needs a default, and none is
 
 import json
 from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
-from tendril_bot.domain import Approval, ApprovalKind, Json, Message, Session
+from tendril_bot.domain import Json, Message
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ def from_json(kind: type[T], fields: Json) -> T:
 
 
 def decode_message(text: str, row_id: int = 0) -> Message:
-    return from_json(Message, _upgraded(json.loads(text)) | {"id": row_id})
+    return from_json(Message, upgraded_message(json.loads(text)) | {"id": row_id})
 
 
 @cache
@@ -43,7 +43,7 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def _upgraded(stored: Any) -> Any:
+def upgraded_message(stored: Any) -> Any:
     """Reads a message of the formats up to 13, which spread its work, source and posting over flat fields."""
     if not isinstance(stored, dict) or "work" in stored:
         return stored
@@ -83,26 +83,3 @@ def _old_first_source(stored: Json, origin: Json) -> tuple[Json, str]:
         return {"kind": "person", "event": event}, f"{stored['session']['channel']}:{event['ts']}"
     is_typed = stored.get("asks_model", True) or key.startswith(("command:", "form:"))
     return {"kind": "person" if is_typed else "button"}, key
-
-
-# For a message inside another stored form.
-StoredMessage = Annotated[Message, BeforeValidator(_upgraded)]
-
-
-class ApprovalForm(Form, frozen=True):
-    kind: ApprovalKind
-    session: Session
-    requester: str
-    decider: str
-    version_id: int
-    secrets: tuple[str, ...]
-    then: StoredMessage | None
-    expires_at: float
-
-
-def encode_approval(approval: Approval) -> str:
-    return ApprovalForm.model_validate(approval, from_attributes=True).dump()
-
-
-def decode_approval(text: str, row_id: int) -> Approval:
-    return Approval(id=row_id, **dict(ApprovalForm.model_validate(json.loads(text))))

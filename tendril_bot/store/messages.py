@@ -6,8 +6,9 @@ import time
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tendril_bot.domain import CONTROLS, Message, Operate, Session
+from tendril_bot.domain import CONTROLS, Ask, Caller, Message, Operate, Session
 from tendril_bot.domain.faults import pause_after
+from tendril_bot.domain.sources import FromPerson
 from tendril_bot.store.database import Database, Row
 from tendril_bot.store.forms import decode_message, encode
 from tendril_bot.store.queue import Queue, Table
@@ -79,6 +80,9 @@ class MessageStore:
         row = await self._db.one("SELECT message FROM inbox WHERE workspace = ? AND id = ?", (workspace, message_id))
         return None if row is None else decode_message(row["message"], message_id)
 
+    async def has_key(self, workspace: str, key: str) -> bool:
+        return await self._db.one("SELECT 1 FROM inbox WHERE workspace = ? AND key = ?", (workspace, key)) is not None
+
     async def in_state(self, state: str) -> list[tuple[float, Message]]:
         rows = await self._db.all(
             "SELECT id, message, sent_at FROM inbox WHERE state != 'done' AND state = ? ORDER BY sent_at", (state,)
@@ -86,10 +90,9 @@ class MessageStore:
         return [(row["sent_at"], decode_message(row["message"], row["id"])) for row in rows]
 
     async def start(self, message: Message) -> bool:
-        """Marks the message as begun. False if it was withdrawn, or finished elsewhere."""
+        """Marks the message as begun. False if it was stopped, withdrawn, or finished elsewhere."""
         row = await self._db.one(
-            "UPDATE inbox SET state = 'running'"
-            " WHERE id = ? AND state != 'done' AND coalesce(interruption, '') != 'withdraw' RETURNING id",
+            "UPDATE inbox SET state = 'running' WHERE id = ? AND state != 'done' AND interruption IS NULL RETURNING id",
             (message.id,),
         )
         return row is not None
@@ -120,6 +123,34 @@ class MessageStore:
     async def running_in(self, session: Session) -> Message | None:
         row = await self._db.one("SELECT id, message FROM inbox WHERE session = ? AND state = 'running'", (session.id,))
         return None if row is None else decode_message(row["message"], row["id"])
+
+    async def has_unread(self, message: Message) -> bool:
+        """Says whether its asker has written again in its thread, and that message still waits."""
+        if not message.id or message.schedule_id is not None:
+            return False
+        rows = await self._db.all(
+            "SELECT message FROM inbox WHERE session = ? AND asker = ? AND id != ? AND state = 'queued'"
+            " AND schedule_id IS NULL AND interruption IS NULL",
+            (message.session.id, message.user, message.id),
+        )
+        return any(_is_typed(decode_message(row["message"])) for row in rows)
+
+    async def typed_by(self, caller: Caller) -> list[str]:
+        """Gives a person's latest messages to us in a thread."""
+        rows = await self._db.all(
+            "SELECT message FROM inbox WHERE session = ? AND asker = ? AND schedule_id IS NULL"
+            " ORDER BY id DESC LIMIT 50",
+            (caller.session.id, caller.person.id),
+        )
+        return [message.text for row in rows if _is_typed(message := decode_message(row["message"]))]
+
+    async def unfinished_of(self, workspace: str, channel: str, user: str) -> list[Message]:
+        rows = await self._db.all(
+            "SELECT id, message FROM inbox WHERE workspace = ? AND channel = ? AND asker = ? AND done_at IS NULL"
+            " AND state != 'done' AND (schedule_id IS NULL OR state = 'running')",
+            (workspace, channel, user),
+        )
+        return [decode_message(row["message"], row["id"]) for row in rows]
 
     async def interrupt(self, workspace: str, key: str, how: Interruption) -> int | None:
         """Records the wish, and gives the message's id. None if there is no such message, or it has finished."""
@@ -172,3 +203,7 @@ class MessageStore:
             (session.workspace, session.channel, since, session.id, limit),
         )
         return [(decode_message(row["message"]), json.loads(row["answer"])) for row in reversed(rows)]
+
+
+def _is_typed(message: Message) -> bool:
+    return isinstance(message.work, Ask) and isinstance(message.source, FromPerson)

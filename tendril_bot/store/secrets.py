@@ -3,12 +3,11 @@
 import json
 import sqlite3
 import time
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tendril_bot.domain import EVERYONE, Tool
+from tendril_bot.domain import EVERYONE
 from tendril_bot.store.database import Database, Row
 from tendril_bot.store.forms import Form
 
@@ -258,16 +257,6 @@ class SecretStore:
             (workspace, name, asker, now + seconds),
         )
         return row is not None
-
-    async def grant(self, tool: Tool, secret_ids: Sequence[int]) -> None:
-        await self._db.all(
-            "INSERT INTO grants SELECT ?, id FROM secrets WHERE id IN ? ON CONFLICT DO NOTHING",
-            (tool.version_id, list(secret_ids)),
-        )
-
-    async def granted(self, tool: Tool) -> set[int]:
-        rows = await self._db.all("SELECT secret_id FROM grants WHERE version_id = ?", (tool.version_id,))
-        return {row["secret_id"] for row in rows}
 
 
 def encrypted_in(database: Path) -> list[tuple[str, bytes]]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tendril_bot.domain import CONTROLS, Call, Caller, Seen, Session, dm_audience
 from tendril_bot.store.database import Database, Row
 from tendril_bot.store.forms import decode, encode
+from tendril_bot.store.origins import holder
 
 NOTES_KEPT = 5
 # The tables whose rows go when their session does.
@@ -21,9 +22,8 @@ SESSION_TABLES = (
     "approvals",
     "questions",
     "tools",
-    "doubtful_writes",
-    "guarded_threads",
-    "thread_hosts",
+    "links",
+    "writes",
 )
 _BUSY = (
     "id IN (SELECT session FROM inbox WHERE state != 'done' UNION SELECT session FROM outbox WHERE place IS NULL"
@@ -35,11 +35,22 @@ _OF_WORKSPACE = "secret_id IN (SELECT id FROM secrets WHERE workspace = :workspa
 _OF_PERSON = (
     'DELETE FROM welcomes WHERE workspace = :workspace AND "user" = :user',
     "DELETE FROM secret_requests WHERE workspace = :workspace AND asker = :user",
-    f'DELETE FROM secret_channels WHERE {_OF_WORKSPACE} AND "user" = :user',
     f"DELETE FROM secret_tokens WHERE {_OF_WORKSPACE} AND holder = :user",
     f"DELETE FROM secret_links WHERE {_OF_WORKSPACE} AND holder = :user",
-    'DELETE FROM always_allowed WHERE "user" = :user AND version_id IN'
-    " (SELECT v.id FROM versions v JOIN tools t ON t.id = v.tool_id WHERE t.workspace = :workspace)",
+    # A grant serves everyone, and a schedule's consent goes with the schedule.
+    "DELETE FROM consents WHERE workspace = :workspace AND giver = :user AND kind != 'grant'"
+    " AND substr(scope, 1, 9) != 'schedule:'",
+)
+# A schedule may be deleted as it fires, and what it has must last until that firing has ended.
+_OF_GONE_SCHEDULE = (
+    "substr({0}, 1, 9) = 'schedule:' AND {0} NOT IN (SELECT 'schedule:' || id FROM schedules"
+    " UNION SELECT 'schedule:' || schedule_id FROM inbox WHERE schedule_id IS NOT NULL"
+    " UNION SELECT 'schedule:' || schedule_id FROM approvals WHERE schedule_id IS NOT NULL)"
+)
+_ORPHANS = (
+    f"DELETE FROM consents WHERE {_OF_GONE_SCHEDULE.format('scope')}",
+    f"DELETE FROM origins WHERE {_OF_GONE_SCHEDULE.format('holder')}",
+    f"DELETE FROM tool_state WHERE {_OF_GONE_SCHEDULE.format('place')}",
 )
 _OLD_APPROVALS = "SELECT id FROM approvals WHERE state != 'waiting' AND expires_at < :before"
 _LEFTOVERS = (
@@ -49,6 +60,7 @@ _LEFTOVERS = (
     "DELETE FROM questions WHERE closes_at IS NULL AND id NOT IN"
     " (SELECT question_id FROM respondents r JOIN posts p ON p.key = r.post WHERE p.at >= :before)",
     "DELETE FROM threads WHERE heard_at < :before AND session NOT IN (SELECT id FROM sessions)",
+    "DELETE FROM writes WHERE at < :before",
 )
 
 
@@ -135,6 +147,8 @@ class SessionStore:
     async def delete(self, sessions: Sequence[Session]) -> None:
         ids = ([session.id for session in sessions],)
         deletions = [(f"DELETE FROM {table} WHERE session IN ?", ids) for table in SESSION_TABLES]
+        threads = [holder("thread", session.id) for session in sessions]
+        deletions.append(("DELETE FROM consents WHERE scope IN ?", (threads,)))
         await self._db.atomically(*deletions, ("DELETE FROM sessions WHERE id IN ?", ids))
 
 
@@ -227,6 +241,10 @@ class Cleanup:
         """Deletes their welcomes, their connected accounts, and the consent that they gave for themselves."""
         values = {"workspace": workspace, "user": user}
         await self._db.atomically(*((deletion, values) for deletion in _OF_PERSON))
+
+    async def delete_orphans(self) -> None:
+        """Deletes the consent, origins and state of schedules that are gone."""
+        await self._db.atomically(*((deletion, ()) for deletion in _ORPHANS))
 
     async def delete_leftovers(self, before: float) -> None:
         """Deletes what would pile up in a thread that never falls idle."""

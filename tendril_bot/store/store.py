@@ -15,10 +15,10 @@ from tendril_bot.store.database import Database, Driver
 from tendril_bot.store.deliveries import DeliveryStore, PostStore
 from tendril_bot.store.facts import FactStore
 from tendril_bot.store.firings import FiringStore
-from tendril_bot.store.guards import GuardStore
 from tendril_bot.store.installations import InstallationStore, WelcomeStore
 from tendril_bot.store.mcp import McpStore
 from tendril_bot.store.messages import MessageStore
+from tendril_bot.store.origins import OriginStore
 from tendril_bot.store.owners import OwnerStore
 from tendril_bot.store.questions import QuestionStore
 from tendril_bot.store.replica import Replica
@@ -31,6 +31,7 @@ from tendril_bot.store.state import StateStore
 from tendril_bot.store.tool_changes import ToolWriter
 from tendril_bot.store.tools import HealthLog, ToolReader
 from tendril_bot.store.usage import UsageStore
+from tendril_bot.store.writes import WriteStore
 
 
 class Store(Database):
@@ -48,12 +49,12 @@ class Store(Database):
         self.facts = FactStore(self)
         self.files = FileStore(self)
         self.firings = FiringStore(self)
-        self.guards = GuardStore(self)
         self.health = HealthLog(self)
         self.installations = InstallationStore(self)
         self.mcp = McpStore(self)
         self.messages = MessageStore(self, self.replica)
         self.owners = OwnerStore(self)
+        self.origins = OriginStore(self)
         self.phrases = PhraseStore(self)
         self.posts = PostStore(self)
         self.questions = QuestionStore(self)
@@ -66,6 +67,7 @@ class Store(Database):
         self.tools = ToolReader(self)
         self.usage = UsageStore(self)
         self.welcomes = WelcomeStore(self)
+        self.writes = WriteStore(self)
 
 
 @asynccontextmanager

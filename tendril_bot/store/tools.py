@@ -149,6 +149,15 @@ class ToolReader:
             f"t.workspace = ? AND t.audience = ? AND {LIVE} AND v.id = t.current_version", (workspace, PROVIDED)
         )
 
+    async def imports(self, workspace: str, package: str) -> bool:
+        """Says whether a version here has had this package fetched."""
+        query = (
+            "SELECT 1 FROM versions v JOIN tools t ON t.id = v.tool_id WHERE t.workspace = :workspace"
+            " AND replace(replace(v.packages, :pinned, ''), :bare, '') != v.packages LIMIT 1"
+        )
+        values = {"workspace": workspace, "pinned": f":{package}@", "bare": f':{package}"'}
+        return await self._db.one(query, values) is not None
+
     async def names_ever_used(self, workspace: str) -> set[str]:
         rows = await self._db.all("SELECT name FROM tools WHERE workspace = ? AND session IS NULL", (workspace,))
         return {row["name"] for row in rows}
@@ -257,30 +266,44 @@ class HealthLog:
         return {tool.id: replace(totals[tool.id], thumbs_down=down[tool.version_id]) for tool in tools}
 
 
+@dataclass(frozen=True)
+class Example:
+    """Arguments that worked."""
+
+    args: Json
+    origins: frozenset[str]
+
+
 class ExampleStore:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    async def add(self, tool_id: int, audience: str, args: Json, keep: int) -> None:
+    async def add(self, tool_id: int, audience: str, example: Example, keep: int) -> None:
         """Adds arguments that are not there yet, and keeps only the newest ones of that audience."""
-        values = {"tool": tool_id, "audience": audience, "args": json.dumps(args, sort_keys=True), "keep": keep}
+        values = {
+            "tool": tool_id,
+            "audience": audience,
+            "args": json.dumps(example.args, sort_keys=True),
+            "origins": json.dumps(sorted(example.origins)),
+            "keep": keep,
+        }
         theirs = "FROM examples WHERE tool_id = :tool AND audience = :audience"
         add = (
-            "INSERT INTO examples (tool_id, audience, args) SELECT id, :audience, :args FROM tools"
+            "INSERT INTO examples (tool_id, audience, args, origins) SELECT id, :audience, :args, :origins FROM tools"
             f" WHERE id = :tool AND NOT EXISTS (SELECT 1 {theirs} AND args = :args) RETURNING id"
         )
         trim = f"DELETE {theirs} AND id NOT IN (SELECT id {theirs} ORDER BY id DESC LIMIT :keep)"
         await self._db.atomically((trim, values), guard=(add, values))
 
-    async def of(self, tool_ids: Sequence[int], audiences: Sequence[str]) -> dict[int, list[Json]]:
+    async def of(self, tool_ids: Sequence[int], audiences: Sequence[str]) -> dict[int, list[Example]]:
         """Returns the arguments that these audiences saw, by tool id, newest first."""
         rows = await self._db.all(
-            "SELECT tool_id, args FROM examples WHERE tool_id IN ? AND audience IN ? ORDER BY id DESC",
+            "SELECT tool_id, args, origins FROM examples WHERE tool_id IN ? AND audience IN ? ORDER BY id DESC",
             (list(tool_ids), list(audiences)),
         )
         examples = defaultdict(list)
-        for tool_id, args in rows:
-            examples[tool_id].append(json.loads(args))
+        for tool_id, args, origins in rows:
+            examples[tool_id].append(Example(json.loads(args), frozenset(json.loads(origins))))
         return examples
 
     async def clear(self, tool_id: int) -> None:

@@ -52,6 +52,14 @@ class Inbox:
             raise Refusal("Only the person who asked, or an admin, can stop this.")
         await self._interrupt(session.workspace, running.key, "stop")
 
+    async def stop_own(self, session: Session, user: str, is_meant: Callable[[Session], bool]) -> int:
+        """Stops a person's turns, running or waiting, in a channel's threads that are meant. Gives their number."""
+        unfinished = await self._messages.unfinished_of(session.workspace, session.channel, user)
+        meant = [message for message in unfinished if is_meant(message.session)]
+        for message in meant:
+            await self._interrupt(session.workspace, message.key, "stop")
+        return len(meant)
+
     async def withdraw(self, workspace: str, key: str) -> None:
         """Ends a message whose question was deleted, unless it has been answered. Nothing is posted."""
         await self._interrupt(workspace, key, "withdraw")

@@ -22,8 +22,10 @@ async def start_again(services: Services, message: Message) -> bool:
 
 
 async def _may_have_written(services: Services, message: Message) -> bool:
-    """A finished write is no obstacle, since the ledger keeps it from being sent again."""
-    return await services.store.one("SELECT 1 FROM doubtful_writes WHERE message_key = ?", (message.key,)) is not None
+    """The ledger keeps a finished write from being sent again, and a built-in knows what it has done."""
+    ours = services.runner.built_ins
+    entries = await services.store.writes.of(message.session.workspace, message.root)
+    return any(entry.outcome == "possibly_done" and entry.method not in ours for entry in entries)
 
 
 async def record_outcome(services: Services, message: Message, done: Done) -> Done:

@@ -33,7 +33,7 @@ async def expire_sessions(services: Services) -> None:
                     await services.sessions.delete([session])
     await store.cleanup.delete_leftovers(since)
     await store.facts.delete_gone(since)
-    await store.consents.delete_orphans()
+    await store.cleanup.delete_orphans()
     await store.secrets.links.delete_expired()
     await store.usage.delete_run_counts(older_than_days=REPORT_DAYS)
 
@@ -53,7 +53,7 @@ async def forget(services: Services, caller: Caller) -> tuple[int, int]:
     for session in sessions:
         await _delete_files(services, session)
     await services.sessions.delete(sessions)
-    await store.consents.delete_orphans()
+    await store.cleanup.delete_orphans()
     await store.states.delete(workspace, audience)
     await store.facts.delete_audience(workspace, audience)
     await store.cleanup.delete_person(workspace, user)

@@ -22,6 +22,7 @@ log = structlog.get_logger()
 INTERRUPTED = (
     "I was restarted in the middle of this, so it did not finish. A tool that had started may have had effect."
 )
+STOPPED = Done("stopped", "Stopped.")
 ANSWER_KEPT_CHARS = 2000
 
 
@@ -133,7 +134,8 @@ class Worker:
             request = await reply.read()
             assignment.has_begun = True
             if not await self._store.messages.start(message):
-                await self._abandon(message, reply)
+                how = (await self._store.messages.interruptions([message.id])).get(message.id)
+                await (self._finish(message, reply, STOPPED) if how == "stop" else self._abandon(message, reply))
                 return
             done = await Turn(self._mind, self._services, message, request, reply.show).take(assignment.stop)
         except Skipped:

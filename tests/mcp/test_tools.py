@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 from mcp import types
 
+from tendril_bot.consent.approvals import NeedsApproval
 from tendril_bot.domain import Call, Caller, Definition, Message, Refusal, Session
 from tendril_bot.domain.sources import FromClock
 from tendril_bot.mcp import client, executor, servers
-from tendril_bot.running.approvals import NeedsApproval
 from tests.mcp.conftest import ADMIN, MEMBER
 from tests.mcp.remote import TEXT, Remote, said
 

@@ -130,7 +130,7 @@ def person(name):
 
 
 async def lines(services, caller, request):
-    return list(map(line_of, (await services.recall.for_request(caller, request)).facts))
+    return list(map(line_of, (await services.recall.for_request(services.flow(caller), request)).facts))
 
 
 async def test_the_limits_and_what_is_chosen_from_many_facts(settings):
@@ -203,7 +203,7 @@ async def test_a_question_in_another_language_gets_the_facts_for_the_model_to_ju
         assert "cantine" in (await lines(services, person("bob"), "Which day is the cafeteria closed?"))[0]
         for number in range(40):
             await services.memory.save(person("alice"), f"Room {number} is on the first floor.")
-        recalled = await services.recall.for_request(person("bob"), question)
+        recalled = await services.recall.for_request(services.flow(person("bob")), question)
         assert recalled.untranslated > 0 and len(recalled.facts) + recalled.untranslated >= 41
 
 

@@ -17,12 +17,12 @@ CALL = "console.log(await tools.call(args.name, args.args ?? {}));"
 
 
 class Host(Site):
-    """`/redirect?to=URL` redirects."""
+    """`/redirect` leads to `redirects_to`."""
 
     async def handle(self, request):
         response = await super().handle(request)
         if request.path == "/redirect":
-            raise web.HTTPFound(request.query["to"])
+            raise web.HTTPFound(self.redirects_to)
         return response
 
 
@@ -77,6 +77,11 @@ class Stage:
         answer = await self.bot.ask(user, channel, text, execute(name, args), repeat_result, thread=thread, **options)
         assert answer.markdown.startswith("Result:"), answer.shown
         return answer
+
+    async def details(self, user, card):
+        shown = (await self.bot.open_modal(user, card, "Details")).shown
+        self.slack.close_modal(user)
+        return shown
 
     async def fire_schedules(self):
         async with self.store() as store:

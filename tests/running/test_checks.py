@@ -4,7 +4,7 @@ import pytest
 
 from tendril_bot.domain import OPERATOR, Ask, Caller, Message, Session
 from tendril_bot.registry import parse_definition
-from tendril_bot.running.context import AskPeople, CheckSkipped, RunContext
+from tendril_bot.running.context import AskPeople, CheckSkipped, OperatorConsents, RunContext
 from tendril_bot.runtime import open_capabilities
 from tests.harness import FETCH
 from tests.running.stage import CALL
@@ -68,5 +68,5 @@ async def test_a_check_is_skipped_where_it_would_change_something_or_needs_files
     assert elsewhere.hits == []
     assert await services.store.approvals.waiting(CALLER.workspace) == []
 
-    await run(services, undeclared, url, is_check=False)
+    await services.runner.execute(undeclared, url, RunContext(CALLER, OperatorConsents()))
     assert [hit[0] for hit in elsewhere.hits] == ["POST"]

@@ -23,7 +23,7 @@ async def test_a_child_has_its_own_hosts_and_secrets_and_shares_its_parents_one_
     await stage.tool("report", code, uses=["call_api"], hosts=[])
 
     card = await stage.card(slack.alice, slack.general, "report", {"url": f"{site.url}/data"})
-    assert "call_api v1 with API_TOKEN" in card.shown and WITH_TOKEN in card.shown
+    assert "call_api v1 with API_TOKEN" in card.shown and WITH_TOKEN in await stage.details(slack.admin, card)
     assert WITH_TOKEN in (await bot.open_modal(slack.admin, card, "View call_api v1")).shown
     assert site.hits == []
     told = await stage.approve(slack.admin, card)

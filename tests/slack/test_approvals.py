@@ -38,7 +38,7 @@ async def test_a_secrets_card_survives_a_restart_and_runs_once_however_it_is_cli
     await add_secret(bot, slack.admin, "shared")
     building = build("call_api", WITH_TOKEN, {"url": f"{site.url}/a"}, secrets=["API_TOKEN"], hosts=[site.host])
     card = await ask_for_card(bot, slack.bob, slack.general, building)
-    for fact in (WITH_TOKEN, f"API_TOKEN ({site.host})", f"Hosts: {site.host}", "Ada or an admin", "GET and HEAD only"):
+    for fact in (f"API_TOKEN ({site.host})", f"Hosts: {site.host}", "Ada or an admin", "GET and HEAD only"):
         assert fact in card.shown
     for user, button in ((slack.bob, "Approve"), (slack.alice, "Deny")):
         refusal = await bot.click_reply(user, card, button)
@@ -60,7 +60,8 @@ async def test_a_secrets_card_survives_a_restart_and_runs_once_however_it_is_cli
 
 async def test_a_write_shows_its_exact_arguments_and_asks_the_requester_each_time(bot, slack, model, site):
     card = await ask_for_card(bot, slack.alice, slack.general, build_post(site, title=f"pay \u202e01 {HOSTILE}"))
-    assert f'"title": "pay \\u202e01 {HOSTILE}"' in card.shown
+    assert f"Title: pay \\u202e01 {HOSTILE}" in card.shown
+    assert f'"title": "pay \\u202e01 {HOSTILE}"' in (await bot.open_modal(slack.alice, card, "Details")).shown
     for user in (slack.bob, slack.admin):
         assert "Only the person who asked" in (await bot.click_reply(user, card, "Approve")).shown
 
@@ -74,7 +75,7 @@ async def test_a_write_shows_its_exact_arguments_and_asks_the_requester_each_tim
     assert [hit[0] for hit in site.hits] == ["POST"]
     assert "limited to 6,000" in await use(bot, slack.alice, slack.general, "file_ticket", {"body": "x" * 6000})
     longest = await ask_for_card(bot, slack.alice, slack.general, execute("file_ticket", {"body": "é" * 5950 + "end"}))
-    assert 'end"' in longest.shown
+    assert "éend" in longest.shown
     assert slack.pings == []
 
 
@@ -151,7 +152,8 @@ async def test_a_long_tools_card_fits_a_message_and_one_that_slack_refuses_point
     await add_secret(bot, slack.admin, "shared")
     code = WITH_TOKEN + "\n// padding" * 2000
     building = build("call_api", code, {"url": site.url}, secrets=["API_TOKEN"])
-    assert "more characters" in (await ask_for_card(bot, slack.alice, slack.general, building)).shown
+    card = await ask_for_card(bot, slack.alice, slack.general, building)
+    assert "more characters" in (await bot.open_modal(slack.alice, card, "Details")).shown
 
     slack.inject("chat.postMessage", error="msg_blocks_too_long", when=lambda args: "Always allow" in str(args))
     waiting = await bot.ask(slack.alice, slack.general, "do it", build_post(site))

@@ -8,8 +8,8 @@ from itertools import dropwhile
 
 import pytest
 
+from tendril_bot.consent.approvals import NeedsApproval
 from tendril_bot.domain import Ask, Caller, Message, Person, Session, Usage
-from tendril_bot.running.approvals import NeedsApproval
 from tendril_bot.running.context import AskPeople, RunContext
 from tendril_bot.services import open_services
 from tests.slack.team import HOSTILE, change, make, press_in_home, said

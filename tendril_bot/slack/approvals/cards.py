@@ -1,10 +1,13 @@
 """Where an approval's card goes, and what becomes of its copies once it is settled."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from tendril_bot.domain import OPERATOR, Approval, Json
-from tendril_bot.running.approvals import deciders_of
-from tendril_bot.running.question import gather_evidence
+from tendril_bot.consent.cards import gather_evidence
+from tendril_bot.domain import OPERATOR, Approval, Caller, Definition, Json, Session
+from tendril_bot.domain.text import count
+from tendril_bot.running.built_ins import BuiltIn, Needs
+from tendril_bot.running.context import RunContext
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.approvals import views
@@ -16,6 +19,13 @@ from tendril_bot.store.deliveries import Delivery, Post, SettleCard
 REPLACED = "Replaced by a newer request"
 # The turn that asks has just looked its channel up.
 CHANNEL_AGE_SECONDS = 60
+
+WITHDRAW = Definition(
+    "approval.withdraw",
+    "Takes back the asker's approval cards that wait in this thread, so that they do not run. No arguments.",
+    triggers=("never mind, do not send that", "take back my request for approval", "scrap that, I changed my mind"),
+    hosts=(),
+)
 
 
 class Cards:
@@ -30,7 +40,7 @@ class Cards:
         if here is None:
             link = await _link(workspace, approval)
         evidence = await gather_evidence(approval, self._services.registry, self._services.store)
-        names = [await directory.name(user) for user in deciders_of(approval)]
+        names = [await directory.name(user) for user in approval.deciders]
         return views.card(
             approval,
             evidence,
@@ -71,6 +81,14 @@ class Cards:
             await self._outbox.send([address.session_status("active")])
         await self.settle(approval, verdict, news)
 
+    async def withdraw_own(self, caller: Caller, is_meant: Callable[[Session], bool]) -> int:
+        """Takes back a person's requests in the threads that are meant, and gives their number."""
+        async with self._services.store.transaction():
+            withdrawn = await self._services.approvals.withdraw_own(caller, is_meant)
+            for approval in withdrawn:
+                await self.close(approval, f"Withdrawn by {caller.person.name}")
+        return len(withdrawn)
+
     async def expire(self, approval: Approval) -> None:
         news = ""
         if approval.then and approval.then.call:
@@ -89,7 +107,7 @@ class Cards:
 
     async def _to_be_asked(self, workspace: Workspace, approval: Approval) -> tuple[Approval, list[str]]:
         """Gives those who get a copy in their DM. If none of its deciders is there any more, they are the admins."""
-        deciders = [user for user in deciders_of(approval) if user != approval.requester]
+        deciders = [user for user in approval.deciders if user != approval.requester]
         if not deciders:
             return approval, []
         directory = workspace.directory
@@ -121,3 +139,14 @@ def _address_for_news(approval: Approval, edits: list[Delivery]) -> Address:
         if edit.payload.thread:
             return Address(approval.session, approval.requester, edit.payload.channel, edit.payload.thread)
     return Address(approval.session, approval.requester, approval.requester)
+
+
+def withdraw_built_in(cards: Cards) -> BuiltIn:
+    async def run(_args: Json, context: RunContext) -> str:
+        number = await cards.withdraw_own(context.caller, context.caller.session.__eq__)
+        return f"Withdrew {count(number, 'request')}. What was withdrawn will not run."
+
+    async def needs(_args: Json, _context: RunContext) -> Needs:
+        return Needs(changes=True)
+
+    return BuiltIn(WITHDRAW, run, needs)

@@ -4,8 +4,9 @@ import re
 
 from slack_bolt.async_app import AsyncApp
 
+from tendril_bot.consent.cards import gather_evidence
 from tendril_bot.domain import Approval, Tool
-from tendril_bot.slack.approvals.views import accept_value
+from tendril_bot.slack.approvals.views import accept_value, details
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.home.views import Place
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_from_inbox
@@ -18,6 +19,8 @@ def register(app: AsyncApp, bot: Bot) -> None:
     for action in ("approve", "always_allow", "deny"):
         app.action(action)(decide)
     app.action("ask_again")(handled_from_inbox(bot, "ask_again", _ask_again))
+    app.action("withdraw")(handled_from_inbox(bot, "withdraw", _withdraw))
+    app.action("review_details")(handled_after_ack(bot, _review_details))
     app.action("review")(handled_after_ack(bot, _review))
     app.action(re.compile(r"^review_code(_\d+)?$"))(handled_after_ack(bot, _review_code))
 
@@ -41,11 +44,7 @@ async def _decide(click: Interaction) -> None:
         if then:
             await click.bot.inbox.submit(then)
         verdict = await _settle_cards(click, approval, tool, action)
-    if "message" not in click.body:
-        # A private card or a modal cannot be edited from outside.
-        await click.tell(f"{verdict}.")
-    if click.view:
-        await click.refresh_home(Place())
+    await _confirm(click, verdict)
 
 
 async def _is_out_of_date(click: Interaction, approval: Approval, tool: Tool) -> bool:
@@ -78,10 +77,29 @@ async def _settle_cards(click: Interaction, approval: Approval, tool: Tool, acti
     return verdict
 
 
+async def _withdraw(click: Interaction) -> None:
+    caller = await click.in_private()
+    verdict = f"Withdrawn by {click.person.name}"
+    async with click.changing():
+        approval = await click.services.approvals.withdraw(caller, int(click.value))
+        news = "" if click.person.id == approval.requester else f"{click.person.name} withdrew your request."
+        await click.bot.cards.close(approval, verdict, news)
+    await _confirm(click, verdict)
+
+
+async def _confirm(click: Interaction, verdict: str) -> None:
+    if "message" not in click.body:
+        # A private card or a modal cannot be edited from outside.
+        await click.tell(f"{verdict}.")
+    if click.view:
+        await click.refresh_home(Place())
+
+
 async def _ask_again(click: Interaction) -> None:
     caller = await click.in_private()
     async with click.changing():
-        await click.services.approvals.ask_again(caller)
+        for permission in await click.services.approvals.always_allowed(caller):
+            await click.services.approvals.revoke(caller, permission.key)
     await click.tell("From now on I will ask you before each run that changes something.")
 
 
@@ -91,10 +109,15 @@ async def _review(click: Interaction) -> None:
     await click.open(blocks.modal("Review", card["blocks"]))
 
 
+async def _review_details(click: Interaction) -> None:
+    services = click.services
+    approval = await services.approvals.to_review(await click.in_private(), int(click.value), click.session)
+    await click.open(details(approval, await gather_evidence(approval, services.registry, services.store)))
+
+
 async def _review_code(click: Interaction) -> None:
     caller = await click.in_private()
-    approval_id, _, version_id = click.value.partition(":")
-    tool = await click.services.approvals.tool_under_review(
-        caller, int(approval_id), click.session, version_id=int(version_id or 0)
-    )
-    await tools.open_code(click, caller, tool)
+    approval_id, _, wanted = click.value.partition(":")
+    approval = await click.services.approvals.to_review(caller, int(approval_id), click.session)
+    version_id = int(wanted) if wanted and int(wanted) in approval.family else approval.version_id
+    await tools.open_code(click, caller, await click.services.registry.version_for_review(caller.workspace, version_id))

@@ -4,18 +4,21 @@ import hashlib
 from collections.abc import Sequence
 from functools import partial
 
+from tendril_bot.consent import cards
+from tendril_bot.consent.cards import Evidence, Part
 from tendril_bot.domain import EVERYONE, OPERATOR, PROVIDED, Approval, Json, Person, Tool, dm_audience
-from tendril_bot.domain.text import clip
-from tendril_bot.running import question
-from tendril_bot.running.question import Evidence
+from tendril_bot.domain.text import clip, well_formed
 from tendril_bot.slack.tools.views import permissions
 from tendril_bot.slack.views import blocks
 from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window
 from tendril_bot.slack.views.markdown import escape
 from tendril_bot.store.consents import Permission
 
-# With these, a card stays within `blocks.MESSAGE_CHARS`. Arguments are never cut, and code gets what they leave.
+# With these, a card stays within `blocks.MESSAGE_CHARS`. Whatever is cut is whole under Details.
 LISTING_CHARS = 6000
+FIELDS_CHARS = 6500
+MAX_LINES = 150
+DETAILS_BLOCKS = 35
 MIN_CODE_CHARS = 300
 FAMILY_CHARS = 800
 MAX_LISTINGS = 4
@@ -35,34 +38,64 @@ def card(
 ) -> Json:
     """Builds a card. `requester` and `deciders` are plain text, and `link` leads to the thread that asked.
 
-    Without code, for readers from another organisation, it shows only what is to be done.
+    Without code, for readers from another organisation, a proposed change is only named.
     """
     tool = evidence.tool
-    title = question.title(approval, tool)
-    about = escape(" ".join(question.sentences(approval, evidence, requester)))
-    waiting = f"Waiting for approval by {escape(deciders)}."
-    arguments = question.arguments(approval)
-
-    body = [blocks.marked(blocks.section(f"*{title}*\n{about}"))]
+    title = cards.title(approval, tool)
+    about = escape(" ".join(cards.sentences(approval, evidence, requester)))
+    body = [blocks.marked(blocks.section(f"*{title}*\n{about}")), *_labelled(cards.parts(approval))]
     if tool.kind not in ("built_in", "skill"):
         body.append(blocks.context(permissions(tool.definition)))
     if evidence.family:
         runs = "\n".join(f"Runs {member.label}. {permissions(member.definition)}" for member in evidence.family)
         body.append(blocks.context(clip(runs, FAMILY_CHARS)))
-    body += blocks.code(arguments, LISTING_CHARS // blocks.TEXT_CHARS)
-    held = tool.held if approval.kind == "change" else ""
-    if with_code:
-        body += blocks.code(held, 1)
-        body += _listings(evidence, room=LISTING_CHARS - len(arguments) - len(held))
-    elif held:
+    if approval.kind == "change" and with_code:
+        body += [*blocks.code(tool.held, 1), *_listings(evidence, room=LISTING_CHARS - len(tool.held))]
+    elif approval.kind == "change":
         body.append(blocks.context("Review it in my Home tab to see what has changed."))
-    elif evidence.listings:
-        body.append(blocks.context(CODE_NOT_SHOWN))
     if link:
         body.append(blocks.context(f"<{link}|Open the thread>"))
-    body.append(blocks.context(waiting) | {"block_id": WAITING_BLOCK})
+    body.append(blocks.context(f"Waiting for approval by {escape(deciders)}.") | {"block_id": WAITING_BLOCK})
     body.append(blocks.actions(*_decision_buttons(approval, evidence), *_code_buttons(approval, evidence)))
     return {"text": blocks.fallback(title), "blocks": body}
+
+
+def details(approval: Approval, evidence: Evidence) -> Json:
+    """Builds the view with the exact JSON, and with the code that wants a secret or has changed."""
+    exact = cards.as_json(approval)
+    shown = DETAILS_BLOCKS
+    while blocks.size(exact[: shown * blocks.TEXT_CHARS]) > DETAILS_BLOCKS * blocks.TEXT_CHARS:
+        shown -= 1
+    return blocks.modal("Details", [*blocks.code(exact, shown), *_listings(evidence, room=LISTING_CHARS)])
+
+
+def _labelled(parts: Sequence[Part]) -> list[Json]:
+    """Rich text is never parsed, so a value stays text. In a batch, every heading comes before any field."""
+    room = FIELDS_CHARS
+    headed = []
+    for part in parts[:MAX_LINES]:
+        if len(part.heading) < room:
+            room -= len(part.heading) + 1
+            headed.append(part)
+    is_whole = len(headed) == len(parts)
+    lines = MAX_LINES - len(headed)
+    runs: list[Json] = []
+    for part in headed:
+        share = room if len(parts) == 1 else min(room, max(FIELDS_CHARS // len(parts), MIN_CODE_CHARS))
+        runs += [_run(f"{part.heading}\n", is_bold=True)] if len(parts) > 1 else []
+        for label, value in part.fields:
+            shown = clip(value, share - len(label)) if share - len(label) > 10 and lines else None
+            is_whole &= shown == value
+            if shown is not None:
+                runs += [_run(f"{label}: ", is_bold=True), _run(f"{shown}\n", is_bold=False)]
+                used = len(label) + len(shown) + 3
+                share, room, lines = share - used, room - used, lines - 1
+    body = [{"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": runs}]}] if runs else []
+    return body if is_whole else [*body, blocks.context("Not all of it fits here. Details has the rest.")]
+
+
+def _run(text: str, *, is_bold: bool) -> Json:
+    return {"type": "text", "text": well_formed(text)} | ({"style": {"bold": True}} if is_bold else {})
 
 
 def decider_names(approval: Approval, names: Sequence[str]) -> str:
@@ -99,7 +132,7 @@ def _decision_row(approval: Approval, tool: Tool) -> Json:
         "secret": "wants {} to use a secret",
         "write": "has a run of {} to confirm",
         "change": "proposes {}",
-        "host": "wants {} to reach a new host",
+        "host": "wants {} to send private data",
     }
     wish = wishes[approval.kind].format(f"*{tool.label}*")
     review = blocks.button("Review", "review", approval.id)
@@ -116,13 +149,18 @@ def _permission_row(person: Person, permission: Permission) -> Json:
         case "always":
             text = f"Always allow: {holder} runs {tool} without being asked."
         case "channel":
-            text = f"Channel: {holder} lets a channel see what their own {secret} gives: <#{permission.channel}>."
+            text = f"Channel: {holder} lets a channel see what their own {secret} gives: <#{permission.subject}>."
+        case _:
+            # Where a person's private data may go is itself theirs to know.
+            to = escape(permission.subject.partition("mailto:")[2] or permission.subject)
+            text = f"Always allow: {holder} lets {tool} send private data"
+            text += f" to {to}." if permission.holder == person.id else "."
     return blocks.section(text, blocks.button("Revoke", "revoke_permission", permission.key))
 
 
 def _permitted_tool(person: Person, permission: Permission) -> str:
     """Names a tool only to those who may use it, and to whoever chose Always allow for it."""
-    is_own_choice = permission.kind == "always" and permission.holder == person.id
+    is_own_choice = permission.kind in ("always", "release") and permission.holder == person.id
     if is_own_choice or permission.tool_audience in (EVERYONE, PROVIDED, dm_audience(person.id)):
         return f"*{escape(permission.tool)}* v{permission.version}"
     kind, _, holder = permission.tool_audience.partition(":")
@@ -164,7 +202,12 @@ def _decision_buttons(approval: Approval, evidence: Evidence) -> list[Json]:
     buttons = [blocks.button("Approve", "approve", approval.id, "primary")]
     if approval.always is not None:
         buttons.append(blocks.button("Always allow", "always_allow", approval.id))
-    return [*buttons, blocks.button("Deny", "deny", approval.id, "danger")]
+    return [
+        *buttons,
+        blocks.button("Deny", "deny", approval.id, "danger"),
+        blocks.button("Withdraw", "withdraw", approval.id),
+        blocks.button("Details", "review_details", approval.id),
+    ]
 
 
 def _code_buttons(approval: Approval, evidence: Evidence) -> list[Json]:

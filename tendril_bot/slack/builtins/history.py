@@ -5,7 +5,8 @@ import re
 from bisect import bisect_left
 from time import monotonic
 
-from tendril_bot.domain import HOME, Caller, Definition, Json, Refusal
+from tendril_bot.consent.addresses import links_in
+from tendril_bot.domain import HOME, Caller, Definition, Json, Refusal, channel_audience
 from tendril_bot.domain.period import Period
 from tendril_bot.domain.text import clip, compact, count, well_formed
 from tendril_bot.running.built_ins import BuiltIn, Output
@@ -184,7 +185,7 @@ def history_built_in(workspaces: Workspaces, settings: Settings) -> BuiltIn:
     async def run(args: Json, context: RunContext) -> Output:
         workspace = await workspaces.require(context.caller.workspace)
         try:
-            history, gaps = await _read(workspace, context.caller, args, deadline(settings))
+            history, gaps = await _read(workspace, context, args, deadline(settings))
         except SlackFailure as failure:
             raise Refusal(explain(str(failure))) from None
         if context.parent:
@@ -198,11 +199,14 @@ def deadline(settings: Settings) -> float:
     return monotonic() + settings.tool_timeout * TIME_SHARE
 
 
-async def _read(workspace: Workspace, caller: Caller, args: Json, deadline: float) -> tuple[Json, list[str]]:
+async def _read(workspace: Workspace, context: RunContext, args: Json, deadline: float) -> tuple[Json, list[str]]:
     """Gives the history, and sentences for what it is known to lack."""
+    caller = context.caller
     timezone = caller.person.timezone
     reference, thread, linked = _target(args)
     channel = await _readable_channel(workspace, caller, reference)
+    if channel.is_private:
+        await context.flow.add([channel_audience(channel.id)])
     pager = Pager(workspace, channel.id, period(args, timezone), deadline)
     threads = await pager.thread(thread) if thread else await pager.channel()
     left_out = list(pager.left_out)
@@ -213,6 +217,8 @@ async def _read(workspace: Workspace, caller: Caller, args: Json, deadline: floa
         else:
             left_out.append(f"Threads begun before {reached} were not searched for new replies. Read one by its link.")
     messages = matching(await describe(workspace, channel.id, threads, timezone), args.get("contains", ""))
+    others = [each for thread in threads for each in (thread.root, *thread.replies) if not workspace.wrote(each)]
+    context.flow.saw(links_in("\n".join(each.get("text") or "" for each in others)), is_public=False)
     if entry := next((entry for entry in _entries(messages) if entry["ts"] == linked), None):
         entry["is_linked"] = True
     elif linked:

@@ -49,7 +49,7 @@ def people_built_in(workspaces: Workspaces) -> BuiltIn:
             result["left_out"] = " ".join(left_out)
         return compact(result)
 
-    return BuiltIn(PEOPLE, run)
+    return BuiltIn(PEOPLE, run, is_private=True)
 
 
 async def _visible_profiles(workspace: Workspace, caller: Caller) -> list[Profile]:

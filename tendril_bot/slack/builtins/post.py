@@ -104,7 +104,7 @@ class Posting:
         if earlier is None or earlier.refusal:
             byline = posted_for(context.caller.person.name, request.schedule_id)
             people = await self._may_mention(workspace, request, args.get("text", ""), context)
-            text = await Mentions(workspace, people).written(args.get("text", ""))
+            text = await Mentions(workspace, people).written(await context.flow.disarmed(args.get("text", "")))
             first, *others = answer_messages(_parts(text, args), [blocks.context(byline)])
             payloads: list[Payload] = [Post(message=first, key=key), *(Post(message=message) for message in others)]
             payloads += await asyncio.to_thread(self._set_aside, request, files, byline)

@@ -32,7 +32,7 @@ async def publish_home(
     person = caller.person
     viewer = Viewer(services, workspace, caller)
     place, tools = await home.tool_list(viewer, place)
-    allowances = home.allowances(await services.approvals.always_allowed(caller))
+    allowances = home.allowances(sorted({each.tool for each in await services.approvals.always_allowed(caller)}))
     usage = await own_usage(services, caller)
     overseen = [listing for listing in ADMIN if listing.is_open_to(person)]
     rows = {listing: await listing.rows(viewer, Window(0, HOME_ROWS)) for listing in (*PERSONAL, *overseen)}

@@ -18,6 +18,7 @@ from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.inbound import content
 from tendril_bot.slack.inbound.shared_files import SharedFiles, shares_in
 from tendril_bot.slack.views.blocks import marker_of
+from tendril_bot.store.origins import holder
 
 log = structlog.get_logger()
 
@@ -217,6 +218,7 @@ class Reader:
             text,
             context="\n".join(context + self.notices),
             attachments=tuple(files.attachments),
+            has_material=bool(files.contents) or any(map(self._workspace.wrote, earlier.messages)),
             topic=topic,
             seen=self._seen_with(earlier, only_this),
             seen_if_rejected=only_this,
@@ -325,7 +327,7 @@ class Reader:
                 lines += [f"{caller.person.name}, in another thread just now: {question}", f"You: {answer}"]
                 sessions.append(asked.session)
         if sessions:
-            await self._services.runner.guard.carry(self._session, sessions)
+            await self._services.flow(caller, self._message).read([holder("thread", each.id) for each in sessions])
             await files.carry_over(sessions)
         return lines
 

@@ -1,6 +1,7 @@
 """Which messages start a turn, and Stop and Retry. A message is stored before Slack gets its acknowledgement."""
 
 import asyncio
+import re
 import time
 from dataclasses import replace
 from functools import partial
@@ -8,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from slack_bolt.async_app import AsyncApp, AsyncBoltContext
 
-from tendril_bot.domain import CONTROLS, Ask, Json, Message, Operate, Posting, Refusal, Session
+from tendril_bot.domain import CONTROLS, Ask, Caller, Json, Message, Operate, Person, Posting, Refusal, Session
 from tendril_bot.domain.sources import FromButton, FromPerson
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.bot import Bot
@@ -19,6 +20,7 @@ from tendril_bot.slack.schedules.triggers import watch_message
 from tendril_bot.slack.views import blocks
 
 _KEPT_FIELDS = ("ts", "text", "blocks", "attachments", "files", "channel_type", "app_context")
+_STOP = re.compile(r"(?:<@[^>]*>|[\W_]){0,20}(?:stop|cancel)(?:<@[^>]*>|[\W_]){0,20}", re.IGNORECASE)
 _GROUP_MENTIONS = ("<!here", "<!channel", "<!everyone", "<!subteam")
 
 
@@ -63,6 +65,8 @@ async def _on_posted(bot: Bot, workspace: Workspace, session: Session, event: Js
         return
     if session.channel.startswith("D") and await bot.questions.hear(workspace, session, event):
         return
+    if _STOP.fullmatch(event.get("text") or "") and await _stopped(bot, workspace, session, event):
+        return
     at = float(event["ts"])
     message = _message(session, event)
     if token := event.get("action_token") or (event.get("assistant_thread") or {}).get("action_token"):
@@ -93,6 +97,33 @@ def _is_spoken(workspace: Workspace, message: Json) -> bool:
     return message.get("subtype") in content.SPOKEN_SUBTYPES and not workspace.wrote(message)
 
 
+async def _stopped(bot: Bot, workspace: Workspace, session: Session, event: Json) -> bool:
+    """Ends the writer's turns and withdraws their cards. False if they have none, so the word is for the model."""
+    user = event["user"]
+    is_whole_dm = session.channel.startswith("D") and "thread_ts" not in event
+
+    def is_meant(other: Session) -> bool:
+        return other == session or (is_whole_dm and other.channel == session.channel)
+
+    if await bot.services.store.messages.has_key(workspace.id, _key(session, event)):
+        return True
+    caller = Caller(session, Person(user, await workspace.directory.name(user)))
+    turns = await bot.inbox.stop_own(session, user, is_meant)
+    if not await bot.cards.withdraw_own(caller, is_meant) + turns:
+        return False
+    await _store_as_answered(bot, session, event)
+    return True
+
+
+async def _store_as_answered(bot: Bot, session: Session, event: Json) -> None:
+    """A finished message with its key makes any further delivery of this one a duplicate."""
+    store = bot.services.store
+    placeholder = Message(session, _key(session, event), event["user"], Ask(""))
+    async with store.transaction():
+        if message_id := await store.messages.add(placeholder, float(event["ts"])):
+            await store.messages.finish(replace(placeholder, id=message_id), None)
+
+
 async def _on_edited(bot: Bot, workspace: Workspace, session: Session, edited: Json, event: Json) -> None:
     """An edit that adds our mention is a question. Its key is the message's own, so it is answered once."""
     if session.channel.startswith("D"):
@@ -113,14 +144,10 @@ async def _on_edited(bot: Bot, workspace: Workspace, session: Session, edited: J
 
 
 async def _on_deleted(bot: Bot, workspace: Workspace, session: Session, deleted: Json) -> None:
-    store = bot.services.store
     was_for_us = session.channel.startswith("D") or _mentions_us(workspace, deleted)
     if was_for_us and deleted.get("user") and not workspace.wrote(deleted):
-        # Slack may deliver the question after its deletion. A finished message with its key makes that a duplicate.
-        placeholder = Message(session, _key(session, deleted), deleted["user"], Ask(""))
-        async with store.transaction():
-            if message_id := await store.messages.add(placeholder, float(deleted["ts"])):
-                await store.messages.finish(replace(placeholder, id=message_id), None)
+        # Slack may deliver the question after its deletion.
+        await _store_as_answered(bot, session, deleted)
     if session.channel.startswith("D"):
         await bot.questions.note_change(workspace, deleted, is_deleted=True)
     await bot.inbox.withdraw(workspace.id, _key(session, deleted))

@@ -1,6 +1,7 @@
 """An answer streamed as it is written, when Slack allows and has room. What was not streamed is posted whole."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -24,6 +25,7 @@ LATER_PAUSE = 0.8
 IN_FLIGHT_SECONDS = 5
 _NO_STREAMS = ("unknown_method", "missing_scope", "feature_disabled", "not_allowed_token_type", "not_agent_app")
 _STARTING = "starting:"
+_LINK_START = re.compile(r"\]\(|\]:|://|www\.|mailto:", re.IGNORECASE)
 
 
 class LiveAnswer:
@@ -97,7 +99,8 @@ class LiveAnswer:
 
     async def _ready(self) -> str:
         """Gives whole words only, so that a mention split between two deltas is written as one."""
-        text = await self._mentions.written(_whole_words(self._text))
+        # Whether a link may stay one is decided with the whole answer.
+        text = await self._mentions.written(_whole_words(_LINK_START.split(self._text, maxsplit=1)[0]))
         fitting = _before_wide_table(text[: room(text)])
         return (text if fitting == text else _whole_words(fitting)).rstrip()
 

@@ -63,8 +63,9 @@ async def test_a_host_and_ones_own_secret_in_another_channel_are_confirmed_at_se
     card = await stage.card(
         slack.alice, dm, "schedule", {"tool": "digest", "args": args, "cron": YEARLY, "to": slack.random}
     )
-    for words in ("Everyone in the channel where it posts", f"sent to: {elsewhere.host}.", WITH_TOKEN):
+    for words in ("Everyone in the channel where it posts", f"sent to: {elsewhere.host}."):
         assert words in card.shown
+    assert WITH_TOKEN in await stage.details(slack.alice, card)
     assert "Schedule 1" in await stage.approve(slack.alice, card)
     await stage.fire_schedules()
     await slack.wait_for(slack.random, None, "page /news")
@@ -84,7 +85,7 @@ async def test_a_move_from_another_thread_keeps_the_guard_and_its_hosts(stage, b
     assert (len(site.hits), elsewhere.hits) == (1, [])
 
 
-async def test_a_schedule_takes_its_threads_guard_along_unless_it_is_older_than_guards(stage, bot, slack, elsewhere):
+async def test_a_schedule_takes_its_threads_origins_along_and_asks_once(stage, bot, slack, elsewhere):
     await stage.tool("fetch_url", FETCH)
     thread = (await stage.run(slack.alice, slack.general, "slack.history")).thread_ts
     wish = {"prompt": "check the page", "on": {"message": {"contains": "alert"}}}
@@ -93,12 +94,11 @@ async def test_a_schedule_takes_its_threads_guard_along_unless_it_is_older_than_
     fetching = execute("fetch_url", {"url": elsewhere.url})
     bot.model.script(fetching)
     alert = await slack.say(slack.bob, slack.general, f"alert: see {elsewhere.url}")
-    assert elsewhere.host in (await card_in(bot, slack.general, alert)).shown
+    card = await card_in(bot, slack.general, alert)
+    assert elsewhere.host in card.shown and "Always allow" not in card.buttons
     assert elsewhere.hits == []
 
-    # This is what the migration stores for each schedule that it finds.
-    async with stage.store() as store:
-        await store.consents.set_standing(1, ["unguarded"])
+    await stage.approve(slack.alice, card)
     bot.model.script(execute("slack.history"), fetching, "Checked.")
     await slack.wait_for(slack.general, await slack.say(slack.bob, slack.general, "alert again"), "Checked.")
-    assert len(elsewhere.hits) == 1
+    assert len(elsewhere.hits) == 2

@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from tendril_bot.domain import Refusal, dm_audience
-from tendril_bot.running.permissions import PRIVATE_TOOL, Permissions
+from tendril_bot.services import open_services
 from tests.harness import build
 from tests.slack.team import POST, WITH_TOKEN, ask_for_card, audit, card_in, settled
 
@@ -37,13 +37,16 @@ async def test_one_card_has_all_that_is_one_persons_and_a_changed_version_shows_
     code = f"// the same in both\n{WITH_TOKEN}\n// old ending"
     definition = {"secrets": ["API_TOKEN"], "writes": True}
     card = await ask_for_card(bot, slack.admin, slack.general, build("flip_flag", code, args, **definition))
-    assert "the same in both" in card.shown and '"POST"' in card.shown
+    assert "Method: POST" in card.shown and "the same in both" not in card.shown
+    details = await stage.details(slack.admin, card)
+    assert "the same in both" in details and '"POST"' in details
     assert "page /" in await stage.approve(slack.admin, card)
 
     changed = build("flip_flag", code.replace("old ending", "new ending"), args, **definition)
     card = await ask_for_card(bot, slack.bob, slack.random, changed)
     in_dm = await card_in(bot, slack.dm(slack.admin), None)
-    assert "-// old ending\n+// new ending" in in_dm.shown and "the same in both" not in in_dm.shown
+    details = await stage.details(slack.admin, in_dm)
+    assert "-// old ending\n+// new ending" in details and "the same in both" not in details
     assert f"/archives/{slack.random}/p{card.thread_ts.replace('.', '')}" in str(in_dm.blocks)
 
 
@@ -59,25 +62,39 @@ async def test_every_lasting_consent_is_listed_and_once_revoked_is_asked_for_aga
     await stage.approve(slack.alice, await stage.card(slack.alice, slack.general, "my_account"))
     await stage.approve(slack.alice, await stage.card(slack.alice, dm, "diary", args), "Always allow")
 
-    async with stage.store() as store:
-        permissions = Permissions(store)
+    home = (await slack.open_home(slack.admin)).shown
+    assert "a private tool of" in home and "diary" not in home and f"private data to {site.host}" not in home
+    assert f"private data to {site.host}" in (await slack.open_home(slack.alice)).shown
+
+    async with open_services(bot.settings) as services:
+        permissions = services.approvals
         own, of_bob, of_admin = [
-            await permissions.visible(stage.caller(user)) for user in (slack.alice, slack.bob, slack.admin)
+            await permissions.permissions(stage.caller(user)) for user in (slack.alice, slack.bob, slack.admin)
         ]
         assert [(item.kind, item.tool) for item in own] == [
             ("grant", "my_account"),
             ("always", "diary"),
             ("channel", ""),
+            ("release", "diary"),
         ]
-        assert [(item.kind, item.tool) for item in of_admin] == [("grant", "call_api"), ("always", PRIVATE_TOOL)]
+        assert [(item.kind, item.tool) for item in of_admin] == [
+            ("grant", "call_api"),
+            ("always", "diary"),
+            ("release", "diary"),
+        ]
         assert of_bob == []
         with pytest.raises(Refusal, match="not yours"):
             await permissions.revoke(stage.caller(slack.bob), of_admin[0].key)
         for item in of_admin:
             await permissions.revoke(stage.caller(slack.admin), item.key)
-        await permissions.revoke(stage.caller(slack.alice), own[-1].key)
+        await permissions.revoke(stage.caller(slack.alice), own[2].key)
 
     await stage.card(slack.alice, slack.general, "call_api", args)
     await stage.card(slack.alice, slack.general, "my_account")
     await stage.card(slack.alice, dm, "diary", args)
-    assert [entry["outcome"] for entry in await audit(bot, action="revoked")] == ["grant", "always", "channel"]
+    assert [entry["outcome"] for entry in await audit(bot, action="revoked")] == [
+        "grant",
+        "always",
+        "release",
+        "channel",
+    ]

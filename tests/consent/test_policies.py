@@ -19,14 +19,14 @@ async def test_open_reads_take_no_click_and_cover_nothing_else(stage, bot, slack
     await api_tool(stage, "roaming", hosts=None)
     await api_tool(stage, "wider", hosts=[site.host, "other.test"])
     await api_tool(stage, "writing", writes=True)
-    dm = slack.dm(slack.alice)
 
-    assert "page /pay-slip" in (await stage.run(slack.alice, dm, "call_api", {"url": f"{site.url}/pay-slip"})).markdown
+    answer = await stage.run(slack.alice, slack.general, "call_api", {"url": f"{site.url}/pay-slip"})
+    assert "page /pay-slip" in answer.markdown
     [entry] = await audit(bot, action="ran")
     assert (entry["actor"], entry["secrets"]) == (slack.alice, ["API_TOKEN"]) and "pay-slip" not in str(
         await audit(bot)
     )
-    await stage.run(slack.alice, dm, "call_api", {"url": site.url, "method": "DELETE"})
+    await stage.run(slack.alice, slack.general, "call_api", {"url": site.url, "method": "DELETE"})
     for name in ("roaming", "wider", "writing"):
         assert "Ada or an admin" in (await stage.card(slack.alice, slack.general, name, {"url": site.url})).shown
     assert [hit[0] for hit in site.hits] == ["GET"]
@@ -73,7 +73,9 @@ async def test_a_second_approver_is_never_the_asker_and_always_allow_does_not_re
     await slack.click(slack.admin, own, "Always allow")
     await settled(bot, own, "Always allowed")
     second = await card_in(bot, slack.general, own.thread_ts)
-    assert "approval by Bob." in second.shown and '"POST"' in second.shown and "Always allow" not in second.buttons
+    assert (
+        "approval by Bob." in second.shown and "Method: POST" in second.shown and "Always allow" not in second.buttons
+    )
     for user in (slack.admin, slack.alice):
         assert "never the person who asked" in (await bot.click_reply(user, second, "Approve")).shown
     assert site.hits == []
@@ -99,7 +101,7 @@ async def test_an_approver_who_also_owns_the_secret_is_asked_once(stage, bot, sl
     own = await stage.card(slack.alice, slack.general, "flip_flag", {"url": site.url, "method": "POST"})
     await slack.click(slack.alice, own, "Approve")
     theirs = await card_in(bot, slack.dm(slack.admin), None)
-    assert WITH_TOKEN in theirs.shown and '"POST"' in theirs.shown
+    assert WITH_TOKEN in await stage.details(slack.admin, theirs) and "Method: POST" in theirs.shown
     assert "page /" in await stage.approve(slack.admin, theirs, answer_in=own)
 
 
@@ -129,7 +131,9 @@ async def test_a_channel_with_outsiders_must_be_named_and_its_card_shows_them_no
 
     await stage.secret(channels=(shared,))
     card = await stage.card(slack.alice, shared, "call_api", args)
-    assert WITH_TOKEN not in card.shown and WITH_TOKEN in (await card_in(bot, slack.dm(slack.admin), None)).shown
+    assert WITH_TOKEN not in card.shown and WITH_TOKEN in await stage.details(
+        slack.admin, await card_in(bot, slack.dm(slack.admin), None)
+    )
     assert site.hits == []
     assert "page /" in await stage.approve(slack.admin, card)
 

@@ -1,0 +1,214 @@
+"""The ledger of writes: each is recorded before it is sent, and one that has finished is never sent again."""
+
+import asyncio
+import hashlib
+import json
+import re
+import uuid
+from dataclasses import dataclass, replace
+
+from tendril_bot.consent import addresses
+from tendril_bot.consent.permit import Permit
+from tendril_bot.consent.plan import Member, Needs
+from tendril_bot.domain import Answer, Refusal, Write
+from tendril_bot.domain.sources import FromReplay, FromRetry
+from tendril_bot.domain.text import clip, count
+from tendril_bot.store.store import Store
+from tendril_bot.store.writes import Entry, Outcome
+
+TARGET_CHARS = 300
+# What code is told of a write that is held back, so that it goes on, and one card can show all of them.
+PRETENCE = Answer(200, {"Content-Type": "application/json"}, b"{}")
+OVERTAKEN = "The person has written again, so this was not sent. Read their message first."
+
+_RANDOM = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+
+
+@dataclass
+class Sending:
+    """One write of a run. If it has an answer from the start, it is not to be sent."""
+
+    write: Write
+    answer: Answer | None = None
+    id: int = 0
+    outcome: Outcome | None = None
+
+
+class RunLedger:
+    """The writes of one run and its children."""
+
+    def __init__(self, store: Store, permit: Permit, accounted: set[int], *, is_rehearsal: bool) -> None:
+        """`accounted` has the entries that this turn has made or met again. To repeat one of those is a new write."""
+        self._store = store
+        self._permit = permit
+        self._caller = permit.flow.caller
+        self._cause = permit.flow.cause
+        self._accounted = accounted
+        self._root = self._cause.root if self._cause else uuid.uuid4().hex
+        plan = permit.plan
+        self._call = hashlib.sha256(json.dumps([plan.family.tool.id, plan.args], sort_keys=True).encode()).hexdigest()
+        self._earlier: list[Entry] | None = None
+        self._lock = asyncio.Lock()
+        self.is_rehearsal = is_rehearsal
+        # The approved writes that the code has not made yet.
+        self.unused: list[Write] = []
+        self._has_looked = False
+        self.rehearsed: list[Write] = []
+        self.replayed: list[Write] = []
+        self.sent: list[Sending] = []
+
+    @property
+    def holds_back(self) -> bool:
+        """From then on, the code may be acting on a pretence."""
+        return self.is_rehearsal or bool(self._permit.missing)
+
+    async def open(self) -> None:
+        """Comes before the start, so that its card can warn of an earlier try."""
+        self.unused = list(self._permit.agreed)
+        if self._permit.plan.family.writes or (self._permit.approval and self._permit.approval.is_repeat):
+            await self._look_for_doubts()
+
+    def take_approved(self, write: Write) -> Write | None:
+        """Gives the approved write that this one stands for. Time has passed, so the code may word it anew."""
+        same = [each for each in self.unused if each.digest == write.digest]
+        alike = [each for each in self.unused if each.is_whole and write.is_whole and _aim(each) == _aim(write)]
+        if not same and not alike:
+            return None
+        self.unused.remove((same or alike)[0])
+        return same[0] if same else alike[0]
+
+    async def begin(self, member: Member, write: Write, needs: Needs, *, is_approved: bool) -> Sending:
+        """Decides on one write, and records it if it is to be sent."""
+        async with self._lock:
+            if self.is_rehearsal:
+                self.rehearsed.append(write)
+                return Sending(write, PRETENCE)
+            if answer := await self._earlier_answer(write):
+                self.replayed.append(write)
+                return Sending(write, answer)
+            self._require_no_doubtful_twin(write)
+            if not is_approved:
+                await self._hold_unless_covered(member, write, needs)
+            if self.holds_back:
+                return Sending(write, PRETENCE)
+            if self._cause and await self._store.messages.has_unread(self._cause):
+                self._permit.was_overruled = True
+                raise Refusal(OVERTAKEN)
+            sending = Sending(write, id=await self._store.writes.add(await self._entry(member, write)))
+            self._accounted.add(sending.id)
+            self.sent.append(sending)
+            return sending
+
+    async def end(self, sending: Sending, outcome: Outcome, answer: Answer | None = None) -> None:
+        sending.outcome = outcome
+        if outcome in ("refused", "not_sent") and sending.write in self._permit.agreed:
+            # It had no effect, so the code may try it again.
+            self.unused.append(sending.write)
+        await asyncio.shield(self._store.writes.finish(sending.id, outcome, answer))
+
+    async def close(self) -> None:
+        """The run has come to its end, so running it again is no repeat of something half done."""
+        if done := [sending.id for sending in self.sent if sending.outcome == "done"]:
+            await self._store.writes.close(done)
+
+    def remarks(self) -> tuple[str, ...]:
+        remarks = []
+        if self.replayed and not (self._permit.approval and self._permit.approval.writes):
+            remarks.append(f"An earlier try had made {count(len(self.replayed), 'write')}, so that was not sent again.")
+        if unmade := [write for write in self.unused if all(write != each.write for each in self.sent)]:
+            remarks.append(f"It no longer made {count(len(unmade), 'approved write')}, so that was not sent.")
+        return tuple(remarks)
+
+    async def _look_for_doubts(self) -> None:
+        """Has people asked again if an earlier try of theirs may have had effect, unless a card has just said so."""
+        permit = self._permit
+        if self._cause is None or self._has_looked:
+            return
+        self._has_looked = True
+        tools = [tool for tool in permit.plan.tools if tool.kind != "built_in"]
+        doubts = await self._store.writes.doubts(self._caller, tools, self._call, self._root)
+        if permit.flow.schedule:
+            # A schedule's next firing is new work, and no retry.
+            doubts = [entry for entry in doubts if entry.root == self._root]
+        if doubts and permit.approval and permit.approval.is_repeat:
+            await self._store.writes.close([entry.id for entry in doubts])
+        elif doubts:
+            permit.is_repeat = True
+
+    async def _earlier_answer(self, write: Write) -> Answer | None:
+        if self._earlier is None:
+            self._earlier = await self._store.writes.of(self._caller.workspace, self._root)
+            await self._look_for_doubts()
+        for entry in self._earlier:
+            if entry.id not in self._accounted and entry.digest == write.digest and entry.outcome == "done":
+                self._accounted.add(entry.id)
+                answer = await self._store.writes.answer(entry)
+                if answer is None:
+                    raise Refusal("This write was done by an earlier try, whose answer is lost. It was not repeated.")
+                return answer
+        return None
+
+    def _require_no_doubtful_twin(self, write: Write) -> None:
+        is_twin = any(each.outcome == "possibly_done" and each.write.digest == write.digest for each in self.sent)
+        if is_twin and write.method not in ("PUT", "DELETE"):
+            raise Refusal("The same write has just failed in a way that may have had effect, so it is not sent again.")
+
+    async def _hold_unless_covered(self, member: Member, write: Write, needs: Needs) -> None:
+        permit = self._permit
+        if member.tool.kind != "built_in" and self._was_done_differently(write):
+            permit.is_repeat = True
+        # The card before the start has shown a call that no code makes.
+        is_shown = member is permit.plan.family and not write.host
+        if is_shown and (permit.given or not permit.is_repeat):
+            return
+        if wanted := await permit.for_write(member, write, needs):
+            permit.missing += wanted
+            permit.held.append(write)
+
+    def _was_done_differently(self, write: Write) -> bool:
+        """Says whether an earlier try of this very work made the same kind of write to the same target."""
+        if self._cause is None:
+            return False
+        is_retry = isinstance(self._cause.source, FromRetry | FromReplay)
+        return any(
+            (entry.method, entry.target, entry.outcome) == (write.method, target_of(write), "done")
+            and (is_retry or entry.message == self._cause.key or entry.call == self._call)
+            for entry in self._earlier or ()
+            if entry.id not in self._accounted
+        )
+
+    async def _entry(self, member: Member, write: Write) -> Entry:
+        caller = self._caller
+        entry = Entry(
+            workspace=caller.workspace,
+            session=caller.session.id,
+            audience=caller.audience,
+            root=self._root,
+            message=self._cause.key if self._cause else "",
+            asker=caller.person.id,
+            tool_id=member.tool.id,
+            tool=member.tool.label,
+            call=self._call,
+            method=write.method,
+            target=target_of(write),
+            digest=write.digest,
+            approver=caller.person.id,
+        )
+        if approval := self._permit.approval:
+            return replace(entry, approver=approval.decided_by or entry.approver, approval_id=approval.id)
+        flow = self._permit.flow
+        lasting = await flow.consents("write") or await flow.consents("always", self._permit.plan.family.tool)
+        return replace(entry, approver=lasting[-1].giver, approval_id=lasting[-1].approval_id) if lasting else entry
+
+
+def target_of(write: Write) -> str:
+    """Gives an address without its query, or else the addresses, names and ids among a call's arguments."""
+    if write.host:
+        return clip(write.address.partition("?")[0], TARGET_CHARS)
+    found = addresses.targets(write)
+    return clip(", ".join(target.text for target in [each for each in found if each.is_sure] or found), TARGET_CHARS)
+
+
+def _aim(write: Write) -> list[str]:
+    sure = [target.text for target in addresses.targets(write) if target.is_sure]
+    return [write.method, write.address, *(_RANDOM.sub("", text) for text in sure)]
