@@ -24,6 +24,7 @@ from tendril_bot.store.secrets import Options
 from tests.harness import World, build, execute, open_world
 from tests.postgres import Postgres, free_port
 from tests.replicas.cluster import Cluster
+from tests.schedules.scheduling import told
 from tests.secrets.senders import signed
 from tests.slack.team import ask_for_card
 from tests.standins import fail, say
@@ -198,9 +199,7 @@ class Trial:
             else:
                 report.wrong.append("{}: {} answers, {} debits, {} credits".format(name, *found))
         failures = sum("Retry" in each.buttons for each in posts)
-        warnings = sum(
-            "middle of a write" in each.shown for each in self.slack.messages(self.slack.dm(self.slack.alice))
-        )
+        warnings = len(told(self.slack, self.slack.alice, "middle of a write"))
         if not failures == warnings == report.in_doubt:
             report.wrong.append(f"{failures} failures shown and {warnings} warnings, for {report.in_doubt} in doubt")
         [(report.started_again,)] = await self.store.all("SELECT count(*) FROM inbox WHERE attempts > 1")

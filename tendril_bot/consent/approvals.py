@@ -79,7 +79,7 @@ class Approvals:
             # Nothing waits on a proposed change, so its owner has as long as the thread lives.
             expires_at=time.time() + self._settings.session_days * 24 * 3600,
         )
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             for waiting in await self._approvals.waiting(caller.workspace):
                 if waiting.kind == "change" and waiting.version_id == tool.version_id:
                     return None
@@ -107,7 +107,7 @@ class Approvals:
         tool = await self._registry.version_for_review(caller.workspace, approval.version_id)
         then = approval.then
         lifecycle = self._registry.lifecycle
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             if not await self._approvals.settle(approval, "approved" if approve else "denied"):
                 raise Refusal(DECIDED)
             if then is None or then.call is None:
@@ -166,7 +166,7 @@ class Approvals:
         """Expires what is overdue, each once among all replicas. `on_expired` is part of the same transaction."""
         expired = []
         for approval in await self._approvals.overdue(time.time()):
-            async with self._store.transaction():
+            async with self._store.transaction(approval.session.workspace):
                 if not await self._approvals.settle(approval, "expired"):
                     continue
                 requester = Caller(approval.session, Person(approval.requester))
@@ -192,7 +192,7 @@ class Approvals:
 
     async def revoke(self, caller: Caller, key: str) -> Permission:
         """Takes back one permission by its key. The next run that needs it asks again."""
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             for permission in await self.permissions(caller):
                 if permission.key == key:
                     await self._store.consents.revoke(permission)
@@ -248,7 +248,7 @@ class Approvals:
             is_standing=is_standing,
             is_repeat=permit.is_repeat,
         )
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             waiting = await self._approvals.waiting(caller.workspace)
             replaced = [older for older in waiting if _replaces(approval, older)]
             for older in replaced:
@@ -263,7 +263,7 @@ class Approvals:
             await self._store.consents.add(caller.workspace, denied)
 
     async def _withdrawn(self, caller: Caller, approval: Approval, state: str) -> bool:
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             if not await self._approvals.settle(approval, "denied", was=state):
                 return False
             await self._note(caller, approval, "withdrew", "A request for approval was withdrawn; it did not run.")

@@ -66,7 +66,7 @@ class Checks:
             await self._store.mcp.note_error(server, reason)
             raise Refusal(reason) from None
 
-        async with self._store.transaction():
+        async with self._store.transaction(server.workspace):
             stored = await self._store.mcp.get(server.workspace, server.name)
             if stored is None or (stored.url, stored.secret) != (server.url, server.secret):
                 return  # It was removed or replaced meanwhile.

@@ -129,12 +129,12 @@ class Servers:
 
     async def tick(self, caller: Caller, name: str, decisions: Mapping[str, bool]) -> list[ServerTool]:
         """Says which tools are reads, by fingerprint, so that no tick falls on a tool that has changed since."""
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             server = await self.named(caller, name)
             return await self._decide(caller, server, await self.tools(server), decisions)
 
     async def remove(self, caller: Caller, name: str) -> Server:
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             server = await self.named(caller, name)
             await publish(self._store, self._registry, server, [])
             await self._store.mcp.delete(server)
@@ -145,7 +145,7 @@ class Servers:
     async def _save(
         self, caller: Caller, server: Server, listing: dict[str, Listed], reads: Sequence[str] | None
     ) -> None:
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             await self._put(caller, server)
             await self._store.mcp.set_news(server, False)
             tools = merged(await self.tools(server), listing)
@@ -157,7 +157,7 @@ class Servers:
 
     async def _keep_waiting(self, caller: Caller, server: Server) -> None:
         """Stores a server whose tools cannot be listed yet, unless it is stored as it is already."""
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             old = await self._replaced_by(server)
             if old is None or (old.url, old.secret) != (server.url, server.secret):
                 await self._put(caller, replace(server, error=NOT_LISTED))
@@ -231,7 +231,7 @@ class Servers:
         except Refusal as refusal:
             raise Refusal(f"{server.name} needs a secret or a sign-in. {refusal}") from None
         server = replace(server, secret=name, owns_secret=True)
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             hosts = [host_of(server.url)]
             await self._vault.set(
                 caller, name, found.client_secret, hosts, shared=True, kind="oauth-user", options=found.options

@@ -55,7 +55,7 @@ class Memory:
                 f"Fact {replaces.id} and this correction would not be known to the same people."
                 " Correct it where it was said, or save this without `replaces`."
             )
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             if replaces:
                 await self._remove(caller, replaces)
             elif known := await self._store.facts.same_as(fact):
@@ -76,12 +76,12 @@ class Memory:
     async def forget(self, caller: Caller, fact: Fact) -> None:
         if not caller.person.manages(fact.author):
             raise Refusal(f"Only the person who said it or an admin can delete fact {fact.id}. Anyone can correct it.")
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             await self._remove(caller, fact)
 
     async def undo(self, caller: Caller, fact: Fact) -> None:
         """Brings a fact back, in place of the one that corrected it."""
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             if await self._store.facts.same_as(fact):
                 raise Refusal(f"What fact {fact.id} says is remembered already.")
             if not (caller.person.manages(fact.author) or caller.person.id == fact.gone_by):

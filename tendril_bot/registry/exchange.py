@@ -135,7 +135,7 @@ class ToolExchange:
         # Syncing each file would take half of the time, and importing again mends one that a power cut lost.
         writing = (self._sources.write(caller.workspace, tool, sync=False) for tool in tools)
         written = await asyncio.to_thread(list, writing)
-        async with self._lifecycle.storing(*written):
+        async with self._lifecycle.storing(caller.workspace, *written):
             for portable, new in zip(tools, written, strict=True):
                 tool = (await self._lifecycle.add_draft(caller, new)).tool
                 await self._store.tool_changes.release(tool, portable.owner)

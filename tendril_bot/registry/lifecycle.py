@@ -15,7 +15,7 @@ from tendril_bot.registry.sources import PortableTool, check_code, without_folde
 from tendril_bot.settings import Settings
 from tendril_bot.store.store import Store
 from tendril_bot.store.tool_changes import NewVersion
-from tendril_bot.store.tools import Example, ExampleStore, Stored
+from tendril_bot.store.tools import SEARCH_KEY, Example, ExampleStore, Stored
 
 KEPT = 3
 MAX_KEPT_CHARS = 4000
@@ -165,7 +165,7 @@ class ToolLifecycle:
             new = await asyncio.to_thread(self._sources.write, caller.workspace, portable)
         if edited_from and edited_from.audience == PROVIDED:
             new = replace(new, replaces=edited_from.version_id)
-        async with self.storing(new):
+        async with self.storing(caller.workspace, new):
             for existing in await self._store.tools.named(caller, definition.name):
                 if existing.tool.audience in caller.audiences:
                     refuse_disabled(existing.tool)
@@ -199,7 +199,7 @@ class ToolLifecycle:
 
     async def conclude_check(self, caller: Caller, tool: Tool, fault: str = "") -> Tool:
         """Offers a draft that has worked. With a `fault`, even its own author's is only proposed."""
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace, SEARCH_KEY):
             stored = await self._store.tools.version(tool.version_id)
             if stored is None:
                 return tool
@@ -214,7 +214,7 @@ class ToolLifecycle:
             return await self._propose(caller, stored)
 
     async def accept(self, caller: Caller, version_id: int) -> Tool:
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace, SEARCH_KEY):
             stored = await self._proposal(caller, version_id)
             refuse_disabled(stored.tool)
             await self._release(stored, stored.tool.author)
@@ -224,7 +224,7 @@ class ToolLifecycle:
             return await self.audited(caller, "accepted", stored.tool)
 
     async def decline(self, caller: Caller, version_id: int) -> Tool:
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace, SEARCH_KEY):
             stored = await self._proposal(caller, version_id)
             await self._store.tool_changes.set_status(stored.tool, "declined", on_trial=False)
             return await self.audited(caller, "declined", stored.tool)
@@ -239,10 +239,10 @@ class ToolLifecycle:
         return stored
 
     @asynccontextmanager
-    async def storing(self, *versions: NewVersion) -> AsyncIterator[None]:
+    async def storing(self, workspace: str, *versions: NewVersion) -> AsyncIterator[None]:
         """The transaction that gives written sources their rows. A refusal takes the sources away again."""
         try:
-            async with self._store.transaction():
+            async with self._store.transaction(workspace, SEARCH_KEY):
                 yield
         except Refusal:
             await asyncio.to_thread(self._sources.delete, [version.folder for version in versions])

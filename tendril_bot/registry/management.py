@@ -11,7 +11,7 @@ from tendril_bot.registry.lifecycle import ToolLifecycle, refuse_disabled, requi
 from tendril_bot.registry.sources import PortableTool
 from tendril_bot.store.origins import holder
 from tendril_bot.store.store import Store
-from tendril_bot.store.tools import Stored
+from tendril_bot.store.tools import SEARCH_KEY, Stored
 
 
 class ToolManagement:
@@ -22,7 +22,7 @@ class ToolManagement:
         self._lifecycle = lifecycle
 
     async def remove(self, caller: Caller, name: str) -> Tool:
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace, SEARCH_KEY):
             tool = (await self._managed(caller, name, "remove")).tool
             if not caller.person.is_admin:
                 # Removing would free the name for the same code.
@@ -31,7 +31,7 @@ class ToolManagement:
             return await self._lifecycle.audited(caller, "removed", tool)
 
     async def restore(self, caller: Caller, name: str) -> Tool:
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace, SEARCH_KEY):
             stored = await self._removed(caller, name)
             if await self._current_in(caller, stored.tool.audience, stored.tool.name):
                 raise Refusal(
@@ -50,14 +50,14 @@ class ToolManagement:
             old.definition, code, old.audience, packages=old.packages, extras=stored.extras, kind=old.kind
         )
         new = await asyncio.to_thread(self._sources.write, caller.workspace, portable)
-        async with self._lifecycle.storing(new):
+        async with self._lifecycle.storing(caller.workspace, new):
             draft = await self._lifecycle.add_draft(caller, new)
             refuse_disabled(draft.tool)
             return await self._lifecycle.offer(caller, draft, first_owner=old.owner)
 
     async def rollback(self, caller: Caller, name: str) -> Tool:
         """Goes back to the version that the current one replaced."""
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace, SEARCH_KEY):
             current = await self._managed(caller, name, "roll back")
             refuse_disabled(current.tool)
             if current.replaces is None:
@@ -76,7 +76,7 @@ class ToolManagement:
     async def set_disabled(self, caller: Caller, name: str, disabled: bool) -> Tool:
         if not caller.person.is_admin:
             raise Refusal("Only an admin can disable or enable a tool. Ask one.")
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace, SEARCH_KEY):
             tool = (await self._catalog.resolve(caller, name)).tool
             await self._store.tool_changes.set_disabled(tool, disabled)
             return await self._lifecycle.audited(caller, "disabled" if disabled else "enabled", tool)
@@ -96,7 +96,7 @@ class ToolManagement:
             private.definition, code, EVERYONE, owner=private.owner, packages=private.packages, kind=private.kind
         )
         new = await asyncio.to_thread(self._sources.write, caller.workspace, portable)
-        async with self._lifecycle.storing(new):
+        async with self._lifecycle.storing(caller.workspace, new):
             # A second click may have got here first.
             if await self._shareable(caller, name) != private or await self._waiting_share(caller, private):
                 raise Refusal(f"{private.name} changed while it was being shared. Look at it again.")
@@ -113,7 +113,7 @@ class ToolManagement:
     async def forget(self, workspace: str, user: str) -> int:
         """Deletes a person's DM tools and all that was learned from their DMs. Gives the number of tools."""
         audience = dm_audience(user)
-        async with self._store.transaction():
+        async with self._store.transaction(workspace, SEARCH_KEY):
             count = await self._store.tool_changes.erase_audience(workspace, audience)
             await self._store.audit.record(Caller(Session(workspace, "", ""), OPERATOR), "removed", audience)
         await asyncio.to_thread(self._sources.delete_private, workspace, audience)

@@ -14,6 +14,7 @@ from tendril_bot.settings import Settings
 from tendril_bot.store.forms import from_json
 from tendril_bot.store.store import Store
 from tendril_bot.store.tool_changes import NewVersion
+from tendril_bot.store.tools import SEARCH_KEY
 
 TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PAGES = (".html", ".htm")
@@ -61,7 +62,7 @@ class Provided:
         if not await self._changed(workspace, offers):
             return
         operator = Caller(Session(workspace, "", ""), OPERATOR)
-        async with self._store.transaction():
+        async with self._store.transaction(workspace, SEARCH_KEY):
             # Another task or process may have been quicker.
             for offer in await self._changed(workspace, offers):
                 version_id = await self._store.tool_changes.add_draft(operator, offer.as_version)
@@ -72,7 +73,7 @@ class Provided:
 
     async def withdraw(self, workspace: str, names: Collection[str]) -> None:
         """Removes provided tools, so that they can be neither found nor run."""
-        async with self._store.transaction():
+        async with self._store.transaction(workspace, SEARCH_KEY):
             for stored in await self._store.tools.provided(workspace):
                 if stored.tool.name in names:
                     await self._store.tool_changes.remove(stored.tool)

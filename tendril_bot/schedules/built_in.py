@@ -135,7 +135,7 @@ class ScheduleActions:
         caller = context.caller
         plan = await self._plan(action, args, caller)
         save = self._schedules.add if action == "create" else self._schedules.edit
-        async with self._schedules.transaction():
+        async with self._schedules.transaction(caller.workspace):
             schedule = await save(caller, plan.schedule)
             await context.keep_consent(schedule.id)
         words = self._schedules.describe(schedule)

@@ -8,7 +8,7 @@ from tendril_bot.domain import Message, Session
 from tendril_bot.domain.sources import Firing, FromClock, FromEvent, FromReplay, FromTrigger
 from tendril_bot.schedules.notices import Notice, buttons
 from tendril_bot.settings import Settings
-from tendril_bot.store.schedules import Schedule
+from tendril_bot.store.schedules import Schedule, schedule_key
 from tendril_bot.store.store import Store
 
 
@@ -36,7 +36,7 @@ class Firings:
         store = self._store
         firing = _firing(schedule, source, _root(schedule, occasion))
         # Counting and adding are one transaction, so replicas share the caps.
-        async with store.transaction():
+        async with store.transaction(schedule_key(schedule.id)):
             if await store.firings.is_known(firing, alias):
                 return True
             if not schedule.paused and not await self._meets_cap(schedule, firing, source.due):
@@ -60,7 +60,7 @@ class Firings:
 
     async def replay(self, schedule: Schedule) -> None:
         """Fires what is held or has failed, as the schedule is now. Each keeps its root, and so its finished writes."""
-        async with self._store.transaction():
+        async with self._store.transaction(schedule_key(schedule.id)):
             for root, source in await self._store.firings.replayable(schedule.id):
                 firing = _firing(schedule, source, root)
                 await self._start(firing.again(f"replay:{uuid.uuid4()}", FromReplay(source, schedule.paused)))
@@ -80,7 +80,7 @@ class Firings:
 
     async def set_aside(self, schedule: Schedule | None, message: Message) -> None:
         """Ends a message that may not run. An event is held, and a time is not made up for."""
-        async with self._store.transaction():
+        async with self._store.transaction(schedule_key(message.schedule_id)):
             if schedule and isinstance(message.source, FromClock):
                 await self._store.firings.record(message, "stopped", "The schedule was paused or handed over.")
             elif schedule and isinstance(message.first_source, Firing):
@@ -88,7 +88,7 @@ class Firings:
             await self._store.messages.finish(message, None)
 
     async def _start(self, firing: Message) -> bool:
-        async with self._store.transaction():
+        async with self._store.transaction(schedule_key(firing.schedule_id)):
             if await self._store.messages.add(firing, time.time()) is None:
                 return False
             await self._store.firings.record(firing, "started")

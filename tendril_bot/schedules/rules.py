@@ -14,7 +14,7 @@ from tendril_bot.schedules.timing import backlog, describe
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
 from tendril_bot.store.firings import FiringRecord
-from tendril_bot.store.schedules import PauseReason, Schedule
+from tendril_bot.store.schedules import PauseReason, Schedule, schedule_key
 from tendril_bot.store.store import Store
 
 FIRINGS_LISTED = 20
@@ -42,7 +42,7 @@ class Schedules:
         return plan
 
     async def add(self, caller: Caller, wanted: Schedule) -> Schedule:
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             await self._require_room(wanted)
             schedule = await self._store.add(wanted, self._settings.schedules_per_person)
             assert schedule is not None
@@ -56,7 +56,7 @@ class Schedules:
 
     async def edit(self, caller: Caller, edited: Schedule) -> Schedule:
         """Stores what `plan_edit` gave. A schedule that its failures paused is resumed."""
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace, schedule_key(edited.id)):
             if (await self.managed(caller, edited.id)).owner != edited.owner:
                 raise Refusal(f"Schedule {edited.id} has just changed hands.")
             await self._store.update(edited)
@@ -86,7 +86,7 @@ class Schedules:
 
     async def discard(self, caller: Caller, schedule_id: int) -> str:
         schedule = await self._with_backlog(caller, schedule_id)
-        async with self._store.transaction():
+        async with self._store.transaction(schedule_key(schedule.id)):
             await self._records.discard(schedule.id)
             await self._store.clear_troubles(schedule)
             await self.record(caller, "discarded", schedule)
@@ -145,7 +145,7 @@ class Schedules:
 
     async def pause_for(self, caller: Caller, schedule: Schedule, reason: PauseReason) -> bool:
         """Pauses a schedule, whoever the caller is. Gives False if it was paused already."""
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             if not await self._store.pause(schedule, reason):
                 return False
             await self.record(caller, "paused", schedule)

@@ -45,7 +45,7 @@ class Transfers:
         person = await self._heir(caller, named)
         heir = person.id
         await self._require_fit(schedule, heir)
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             schedule = await self._schedules.managed(caller, schedule_id)
             if not caller.person.is_admin:
                 await self._store.schedules.offer(schedule, heir)
@@ -61,7 +61,7 @@ class Transfers:
     async def answer(self, caller: Caller, schedule_id: int, *, accepts: bool) -> str:
         if accepts:
             await self._require_fit(await self._offered(caller, schedule_id), caller.person.id)
-        async with self._store.transaction():
+        async with self._store.transaction(caller.workspace):
             schedule = await self._offered(caller, schedule_id)
             verdict = "accepted" if accepts else "declined"
             await self._tell(caller, schedule.owner, f"{caller.person.name} {verdict} schedule {schedule.id}.")
@@ -93,7 +93,7 @@ class Transfers:
                 fit.add(schedule.id)
             except Refusal as refusal:
                 obstacles.append(str(refusal))
-        async with self._store.transaction():
+        async with self._store.transaction(workspace):
             theirs = await self._store.schedules.of_owner(workspace, owner)
             moved = Holdings(
                 [await self._hand_over(caller, schedule, heir) for schedule in theirs if schedule.id in fit],

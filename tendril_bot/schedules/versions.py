@@ -7,7 +7,7 @@ from tendril_bot.domain import Refusal
 from tendril_bot.registry import Registry
 from tendril_bot.running.runner import Runner
 from tendril_bot.schedules.notices import Notice
-from tendril_bot.store.schedules import Schedule
+from tendril_bot.store.schedules import Schedule, schedule_key
 from tendril_bot.store.store import Store
 
 
@@ -55,7 +55,7 @@ class VersionWatch:
             new = await self._registry.version_for_review(workspace, new_id)
             sentences.append(f"Schedule {schedule.id} keeps {old.label}, and there is now v{new.version}.")
             diffs.append(await self._registry.diff(new, against=old))
-        async with self._store.transaction():
+        async with self._store.transaction(schedule_key(schedule.id)):
             if await self._store.schedules.note_newer(schedule, newer) and newer:
                 update = {"Update": f"update:{schedule.id}:{newer}"}
                 offer = Notice(schedule.owner, " ".join(sentences), update, "\n".join(diffs), schedule.session)

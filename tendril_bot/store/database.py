@@ -118,21 +118,23 @@ class Database:
         return await self.once_possible(lambda: connection.fetch_all(statements, guard, keys))
 
     @asynccontextmanager
-    async def transaction(self, key: str = "") -> AsyncIterator[None]:
+    async def transaction(self, key: str = "", *further: str) -> AsyncIterator[None]:
         """All or nothing for this task's statements; may be nested.
 
-        Other transactions with its key wait, and on SQLite all writers do, so await nothing slow.
+        Other transactions with one of its keys wait, and on SQLite all writers do, so await nothing slow.
+        The usual key is the workspace. Take wider keys first, or two transactions may wait for each other.
         """
+        keys = [key, *further]
         task = asyncio.current_task()
         if outer := self._transactions.get(task):
-            if key not in outer.keys:
-                outer.keys.add(key)
-                await outer.connection.fetch_all((), None, [key])
+            if not outer.keys.issuperset(keys):
+                outer.keys.update(keys)
+                await outer.connection.fetch_all((), None, keys)
             yield
             return
         async with AsyncExitStack() as stack:
-            connection = await self.once_possible(lambda: stack.enter_async_context(self.driver.transaction([key])))
-            transaction = self._transactions[task] = _Transaction(connection, {key})
+            connection = await self.once_possible(lambda: stack.enter_async_context(self.driver.transaction(keys)))
+            transaction = self._transactions[task] = _Transaction(connection, set(keys))
             stack.callback(self._transactions.pop, task)
             yield
         for action in transaction.after_commit:

@@ -33,8 +33,6 @@ _BEGIN: list[Statement] = [
     (f"SET LOCAL idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s'", ()),
 ]
 _COMMIT: Statement = ("COMMIT", ())
-# Search reads on from the last id that it saw here, so these ids must commit in order.
-_ORDERED_TABLE = "search_changes"
 # A firewall may drop an idle connection without a word, and a dead server sends none.
 _CONNECTION_DEFAULTS = {
     "connect_timeout": CONNECT_SECONDS,
@@ -82,8 +80,6 @@ class PostgresConnection:
     async def fetch_all(
         self, statements: Sequence[Statement], guard: Statement | None, keys: Sequence[str]
     ) -> list[list[Row]] | None:
-        if any(_ORDERED_TABLE in sql for sql, _ in statements):
-            keys = [*keys, ""]
         locks = _locking(keys)
         if guard is None:
             return (await exchange(self._raw, [*locks, *statements]))[len(locks) :]

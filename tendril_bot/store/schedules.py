@@ -113,6 +113,11 @@ class Schedule:
         return (self.session, self.owner, self.message.work, self.message.posting, self.when, self.timezone)
 
 
+def schedule_key(schedule_id: int | None) -> str:
+    """Gives the key of the transactions on one schedule's firings."""
+    return f"schedule:{schedule_id}"
+
+
 class ScheduleStore:
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -237,7 +242,7 @@ class ScheduleStore:
     async def end_if_spent(self, schedule: Schedule) -> None:
         """Deletes a one-time schedule whose firing has ended. If that failed, it stays for a replay, paused."""
         is_spent = f"id = ? AND next_at = ? AND paused = 0 AND {_IS_IDLE}"
-        async with self._db.transaction():
+        async with self._db.transaction(schedule_key(schedule.id)):
             for spent in await self._where(is_spent, (schedule.id, schedule.next_at)):
                 if spent.failed:
                     await self.pause(spent, "failures")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tendril_bot.domain import Caller, Tool
 from tendril_bot.store.database import Database
-from tendril_bot.store.tools import LIVE, marking_changed
+from tendril_bot.store.tools import LIVE, SEARCH_KEY, marking_changed
 
 CHANGES_AT_ONCE = 250
 
@@ -69,7 +69,7 @@ class PhraseStore:
         )
         trim = f"DELETE {learned} AND id NOT IN (SELECT id {learned} ORDER BY id DESC LIMIT :keep)"
         changed = marking_changed("t.id = :tool AND v.id = t.current_version", values)
-        await self._db.atomically((trim, values), *changed, guard=(add, values))
+        await self._db.atomically((trim, values), *changed, guard=(add, values), keys=[SEARCH_KEY])
 
     async def texts(self, caller: Caller) -> list[tuple[int, str]]:
         """Gives every phrase that may shape this caller's results, with its version's id."""
@@ -165,4 +165,4 @@ class PhraseStore:
         insert = "INSERT INTO vectors SELECT id, ?, ? FROM phrases WHERE id = ? ON CONFLICT DO NOTHING"
         inserts = [(insert, (model, vector, phrase_id)) for phrase_id, vector in vectors.items()]
         changed = marking_changed("v.id IN (SELECT version_id FROM phrases WHERE id IN ?)", (list(vectors),))
-        await self._db.atomically(*inserts, *changed)
+        await self._db.atomically(*inserts, *changed, keys=[SEARCH_KEY])

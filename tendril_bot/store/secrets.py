@@ -186,7 +186,7 @@ class SecretStore:
         A new value keeps the grants. Any other change makes a new secret, which has none. People's connected accounts
         are kept unless the secret's reach has changed.
         """
-        async with self._db.transaction():
+        async with self._db.transaction(secret.workspace):
             old = await self.get(secret.workspace, secret.audience, secret.name)
             if old is None:
                 return await self._insert(secret)

@@ -8,7 +8,7 @@ from tendril_bot.domain import Caller, Definition, Json, Kind, Session, Tool, Ve
 from tendril_bot.domain.tools import ONE_OFF
 from tendril_bot.store.database import Database, Row, Statement
 from tendril_bot.store.forms import encode
-from tendril_bot.store.tools import marking_changed
+from tendril_bot.store.tools import SEARCH_KEY, marking_changed
 
 HOLDS_NAME = "removed_at IS NULL AND shared_as IS NULL"
 
@@ -131,7 +131,7 @@ class ToolWriter:
             " OR EXISTS (SELECT 1 FROM phrases p WHERE p.version_id = v.id AND p.audience = :audience)"
             " OR EXISTS (SELECT 1 FROM health h WHERE h.version_id = v.id AND h.audience = :audience))"
         )
-        await self._db.atomically(*marking_changed(affected, key))
+        await self._db.atomically(*marking_changed(affected, key), keys=[SEARCH_KEY])
         versions = "SELECT v.id FROM versions v JOIN tools t ON t.id = v.tool_id WHERE t.workspace = :workspace"
         for table in ("phrases", "health"):
             await self._db.all(f"DELETE FROM {table} WHERE version_id IN ({versions}) AND audience = :audience", key)
@@ -153,7 +153,7 @@ class ToolWriter:
 
     async def _change(self, tool_id: int, *statements: Statement) -> list[list[Row]]:
         """Runs statements that change a tool, tells search of it, and gives their rows."""
-        results = await self._db.atomically(*statements, *marking_changed("t.id = ?", (tool_id,)))
+        results = await self._db.atomically(*statements, *marking_changed("t.id = ?", (tool_id,)), keys=[SEARCH_KEY])
         return (results or [])[: len(statements)]
 
 

@@ -36,10 +36,15 @@ def scope(caller: Caller) -> Json:
     }
 
 
+# Search reads on from the last change and the last phrase that it saw, so this key makes their ids commit in order.
+SEARCH_KEY = "search"
+
+
 def marking_changed(condition: str, parameters: Parameters) -> list[Statement]:
     """Gives the statements that make every process's search index read these versions again.
 
-    Run them in the same write as the change. `condition` may name the versions as `v` and their tools as `t`.
+    Run them in the change's own write, under `SEARCH_KEY`.
+    `condition` may name the versions as `v` and their tools as `t`.
     """
     versions = f"FROM versions v JOIN tools t ON t.id = v.tool_id WHERE t.session IS NULL AND ({condition})"
     return [
@@ -228,7 +233,7 @@ class HealthLog:
             " last_error = coalesce(excluded.last_error, health.last_error),"
             " last_error_at = coalesce(excluded.last_error_at, health.last_error_at)"
         )
-        await self._db.atomically((count, values), *marking_changed("v.id = :version", run))
+        await self._db.atomically((count, values), *marking_changed("v.id = :version", run), keys=[SEARCH_KEY])
 
     async def vote(self, caller: Caller, tool: Tool, key: str, *, is_down: bool) -> bool:
         """Records a thumbs-down or takes it back. Gives True for the first thumbs-down with this key."""
@@ -242,7 +247,9 @@ class HealthLog:
             " WHERE version_id = :version AND audience = :audience"
         )
         add = "INSERT INTO votes (version_id, key, is_down) VALUES (:version, :key, 1)"
-        await self._db.atomically((add, vote), (fail, vote), *marking_changed("v.id = :version", vote))
+        await self._db.atomically(
+            (add, vote), (fail, vote), *marking_changed("v.id = :version", vote), keys=[SEARCH_KEY]
+        )
         return True
 
     async def of(self, caller: Caller, tools: Sequence[Tool]) -> dict[int, Health]:

@@ -9,7 +9,7 @@ from tendril_bot.schedules.firings import thread_of
 from tendril_bot.schedules.notices import Notice, buttons
 from tendril_bot.schedules.timing import brief
 from tendril_bot.services import Services
-from tendril_bot.store.schedules import Schedule
+from tendril_bot.store.schedules import Schedule, schedule_key
 
 REMINDER_SECONDS = 86_400
 
@@ -39,7 +39,7 @@ async def record_outcome(services: Services, message: Message, done: Done) -> Do
     if done.is_silent:
         # Stored as no answer, so that the thread does not count as one in which a schedule has spoken.
         done = replace(done, text="", runs=tuple(replace(run, files=()) for run in done.runs))
-    async with store.transaction():
+    async with store.transaction(schedule_key(source.schedule_id)):
         schedule = await store.schedules.get(message.session.workspace, source.schedule_id)
         if schedule is None:
             return done

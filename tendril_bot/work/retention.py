@@ -28,7 +28,7 @@ async def expire_sessions(services: Services) -> None:
         # A message or a schedule may have woken it while the others were being deleted.
         if await services.sessions.is_idle(session, since):
             await _delete_files(services, session)
-            async with store.transaction():
+            async with store.transaction(session.workspace):
                 if await services.sessions.is_idle(session, since):
                     await services.sessions.delete([session])
     await store.cleanup.delete_leftovers(since)
@@ -66,7 +66,7 @@ async def forget(services: Services, caller: Caller) -> tuple[int, int]:
 async def uninstall(services: Services, workspace: str) -> None:
     """Deletes a workspace's credentials, schedules and facts. Tools and the audit record stay, for an export."""
     store = services.store
-    async with store.transaction():
+    async with store.transaction(workspace):
         await services.schedules.delete_all(workspace)
         await store.secrets.delete_workspace(workspace)
         await store.facts.delete_workspace(workspace)
@@ -84,7 +84,7 @@ async def _delete_files(services: Services, session: Session) -> None:
 async def note_removal(services: Services, workspace: str, cause: str) -> None:
     """Deletes the token and pauses the schedules. Doing it twice changes nothing."""
     store = services.store
-    async with store.transaction():
+    async with store.transaction(workspace):
         await store.installations.delete(workspace)
         if not await store.installations.add_removal(workspace, time.time()):
             return
@@ -96,7 +96,7 @@ async def note_removal(services: Services, workspace: str, cause: str) -> None:
 
 async def note_installation(services: Services, workspace: str) -> None:
     """Resumes the schedules that a removal paused, if there was one."""
-    async with services.store.transaction():
+    async with services.store.transaction(workspace):
         if await services.store.installations.delete_removal(workspace):
             await services.schedules.resume_all(workspace, PAUSE_REASON)
             await _audit(services, workspace, "reinstalled", "app")
@@ -107,7 +107,7 @@ async def expire_removals(services: Services) -> None:
     installations = services.store.installations
     before = time.time() - services.settings.reinstall_days * 86_400
     for workspace in await installations.removed(before):
-        async with services.store.transaction():
+        async with services.store.transaction(workspace):
             if await installations.delete_removal(workspace, before):
                 await uninstall(services, workspace)
                 await _audit(services, workspace, "purged", "secrets and schedules")

@@ -166,3 +166,20 @@ async def test_a_batch_is_all_or_nothing_when_it_fails_or_is_cancelled(db):
     assert await db.atomically(note("guarded"), guard=("SELECT 1 WHERE 1 = 0", ())) is None
     await db.atomically(*[note("whole")] * 3)
     assert {count for (count,) in await db.all("SELECT count(*) FROM notes GROUP BY session")} == {3}
+
+
+async def test_a_transaction_holds_its_keys_and_those_of_nested_ones_and_no_others(db, settings, database):
+    if not database:
+        pytest.skip("SQLite has one writer at a time.")
+
+    async def enter(store, key):
+        async with store.transaction(key):
+            pass
+
+    async with open_store(settings) as other:
+        async with db.transaction("outer"), db.transaction("inner"):
+            waiting = [asyncio.create_task(enter(other, key)) for key in ("outer", "inner")]
+            await asyncio.wait_for(enter(other, "another"), 10)
+            await asyncio.sleep(0.2)
+            assert not any(task.done() for task in waiting)
+        await asyncio.gather(*waiting)

@@ -137,7 +137,7 @@ class Workspaces:
 
     async def install(self, identity: Identity) -> None:
         ciphertext = identity.encrypted(self._services.cipher)
-        async with self._services.store.transaction():
+        async with self._services.store.transaction("installations", identity.team):
             if not await self._may_install(identity):
                 raise Refusal(f"To let this workspace in, the operator adds {identity.team} to TENDRIL_WORKSPACES.")
             await self._store.put(identity.team, ciphertext)

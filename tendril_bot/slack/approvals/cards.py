@@ -83,7 +83,7 @@ class Cards:
 
     async def withdraw_own(self, caller: Caller, is_meant: Callable[[Session], bool]) -> int:
         """Takes back a person's requests in the threads that are meant, and gives their number."""
-        async with self._services.store.transaction():
+        async with self._services.store.transaction(caller.workspace):
             withdrawn = await self._services.approvals.withdraw_own(caller, is_meant)
             for approval in withdrawn:
                 await self.close(approval, f"Withdrawn by {caller.person.name}")

@@ -97,7 +97,7 @@ class Questions:
         key = question.then.key
         posts = {user: f"{key}:{user}" for user in question.people}
         address = Address.of(context.cause)
-        async with self._store.transaction():
+        async with self._store.transaction(key):
             if await self._questions.add(key, question, posts):
                 for user, post_key in posts.items():
                     await self._store.posts.claim(post_key, key)
@@ -165,7 +165,7 @@ class Questions:
 
     async def close_due(self) -> None:
         for question_id in await self._questions.due(time.time()):
-            async with self._store.transaction():
+            async with self._store.transaction(f"question:{question_id}"):
                 question = await self._questions.get(question_id)
                 if question and question.closes_at:
                     await self._close(question)
@@ -176,7 +176,7 @@ class Questions:
         button = blocks.button("Send as my answer", "send_as_answer", f"{question.id} {event['ts']}")
         body = [blocks.marked(blocks.section(escape(f"{words} It would show {question.audience}."), button))]
         key = f"{question.then.key}:{event['ts']}"
-        async with self._store.transaction():
+        async with self._store.transaction(key):
             if await self._store.posts.claim(key, key):
                 post = Post(message={"text": blocks.fallback(words), "blocks": body})
                 await self._outbox.send([_address(session, event["user"]).delivery_of(post)])
@@ -184,7 +184,7 @@ class Questions:
     async def _take(self, workspace: Workspace, session: Session, question_id: int, reply: Json) -> None:
         user = reply["user"]
         text = await _reply_text(workspace, reply)
-        async with self._store.transaction():
+        async with self._store.transaction(f"question:{question_id}"):
             question = await self._questions.get(question_id)
             if question is None or not await self._questions.add_reply(question, user, reply["ts"], text):
                 return

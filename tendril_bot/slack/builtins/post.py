@@ -142,7 +142,7 @@ class Posting:
     async def _store_once(self, key: str, request_key: str, deliveries: list[Delivery]) -> None:
         # A request can be retried for as long as its thread is kept.
         await self._store.posts.delete_older(time.time() - self._settings.session_days * 86_400)
-        async with self._store.transaction():
+        async with self._store.transaction(key):
             if await self._store.posts.claim(key, request_key):
                 await self._outbox.send(deliveries)
 

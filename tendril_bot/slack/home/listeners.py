@@ -55,7 +55,7 @@ async def _open_home(visit: Interaction) -> None:
 async def _open_dm(visit: Interaction) -> None:
     store = visit.services.store
     has_talked = bool(await store.sessions.private_to(visit.workspace.id, visit.person.id))
-    async with store.transaction():
+    async with store.transaction(visit.person.id):
         if await store.welcomes.add(visit.workspace.id, visit.person.id, "messages") and not has_talked:
             await listings.send_dm(visit, visit.person.id, GREETING, welcome_blocks())
 

@@ -68,7 +68,7 @@ class Interaction:
         """A transaction that also finishes this command in the inbox, so that its change happens exactly once."""
         assert self._message is not None, "A handler that changes something is registered with handled_from_inbox."
         store = self.services.store
-        async with store.transaction():
+        async with store.transaction(self.workspace.id):
             yield
             await store.messages.finish_operation(self._message)
 

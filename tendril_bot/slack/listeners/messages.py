@@ -119,7 +119,7 @@ async def _store_as_answered(bot: Bot, session: Session, event: Json) -> None:
     """A finished message with its key makes any further delivery of this one a duplicate."""
     store = bot.services.store
     placeholder = Message(session, _key(session, event), event["user"], Ask(""))
-    async with store.transaction():
+    async with store.transaction(session.id):
         if message_id := await store.messages.add(placeholder, float(event["ts"])):
             await store.messages.finish(replace(placeholder, id=message_id), None)
 

@@ -180,7 +180,7 @@ class McpWatch:
         place = await self._place_of(server)
         # For a server that the operator added, or whose admin has left, Home alone shows it.
         can_hear = place is not None and server.admin != OPERATOR.id and await place.is_active(server.admin)
-        async with self._store.transaction():
+        async with self._store.transaction(server.workspace):
             tally = await self._store.mcp.tally(server)
             if await self._store.mcp.set_news(server, False) and can_hear and tally.undecided:
                 address = Address(Session(server.workspace, CONTROLS, server.admin), server.admin, server.admin)

@@ -65,7 +65,7 @@ async def _look_into(bot: Bot, report: Message) -> None:
     holdings = await services.transfers.holdings(workspace.id, user)
     admins = await workspace.directory.admins() if holdings.in_words() else []
     gone = f"{await workspace.directory.name(user)} is deactivated, or may no longer use me."
-    async with services.store.transaction():
+    async with services.store.transaction(workspace.id):
         for schedule in await services.store.schedules.of_owner(workspace.id, user):
             await services.schedules.pause_for(schedule.caller, schedule, "owner_gone")
         if await services.store.owners.add_departure(workspace.id, user):

@@ -124,7 +124,7 @@ class FiringReply:
         """Pauses the schedule and tells its owner that it did, but nothing of what it does or found."""
         store = self._services.store
         workspace = schedule.session.workspace
-        async with store.transaction():
+        async with store.transaction(workspace):
             if not await self._services.schedules.pause_for(schedule.caller, schedule, reason):
                 return
             if reason == "owner_gone":

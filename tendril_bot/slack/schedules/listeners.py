@@ -120,6 +120,6 @@ async def _deliver(bot: Bot, message: Message) -> None:
         address = Address(notice.about, notice.user, notice.about.channel, notice.about.thread, may_redirect=False)
     elif notice.about:
         link = await workspace.channels.permalink(notice.about.channel, notice.about.thread)
-    async with bot.services.store.transaction():
+    async with bot.services.store.transaction(message.session.id):
         await bot.outbox.send([address.delivery_of(Post(message=views.notice_message(notice, link)))])
         await bot.services.store.messages.finish_operation(message)

@@ -126,7 +126,7 @@ async def _fire(bot: Bot, workspace: Workspace, schedules: Sequence[Schedule], e
         return
     permalink = await workspace.channels.permalink(event["channel"], event["ts"], event.get("thread_ts"))
     event = event | {"permalink": permalink}
-    async with bot.services.store.transaction():
+    async with bot.services.store.transaction(event["channel"]):
         for schedule in schedules:
             source = FromTrigger(schedule.id, time.time(), event, author=event["user"])
             await bot.services.schedules.firings.on_event(schedule, source, occasion=event["ts"])

@@ -57,7 +57,7 @@ async def fetch_and_run(bot: Bot, stored: Message) -> None:
         except Refusal as refusal:
             news = f"I did not run this again for {name}. {refusal}"
         await bot.services.files.save(run.session)
-    async with store.transaction():
+    async with store.transaction(run.session.id):
         await bot.outbox.send([Address.of(run).delivery_of(Post(message=mrkdwn.notice(news)))])
         if ready:
             await store.sessions.add_note(run.session, f"A button was used.\n{news}")
