@@ -21,7 +21,7 @@ async def test_each_use_of_a_workspace_secret_shows_without_what_is_private(bot,
     await add_secret(bot, slack.bob, "mine", name=PRIVATE.upper())
     args = {"url": f"{site.url}/{PRIVATE}"}
     building = build(PRIVATE, WITH_TOKEN, args, secrets=["API_TOKEN"])
-    first = await bot.ask(slack.alice, dm, PRIVATE, building)
+    first = await bot.ask(slack.alice, dm, args["url"], building)
     model.script("Called.")
     await slack.click(slack.admin, await card_in(bot, slack.dm(slack.admin), None), "Approve")
     await slack.wait_for(dm, first.thread_ts, "Called.")

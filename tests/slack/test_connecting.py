@@ -123,7 +123,9 @@ async def test_connect_lets_the_waiting_request_go_on_and_comes_back_when_the_gr
 
     await provider.control("revoke")
     dm = slack.dm(slack.alice)
-    answer = await bot.ask(slack.alice, dm, "and now?", execute("who", me), "Connect again, please.")
+    answer = await bot.ask(
+        slack.alice, dm, f"and now, at {provider.url}?", execute("who", me), "Connect again, please."
+    )
     model.script(execute("who", me), repeat_result)
     assert "carrying on" in await connect(slack.alice, answer, "alice-again")
     await slack.wait_for(dm, answer.thread_ts, "alice-again", timeout=30)

@@ -60,8 +60,8 @@ async def test_run_opens_a_form_and_answers_in_the_dm_with_no_model(bot, slack, 
 
 
 async def test_each_person_gets_the_buttons_that_they_may_use(bot, slack):
-    for text in ("one", "two"):
-        await make(bot, slack.alice, slack.dm(slack.alice), "greet", f"console.log('{text}')")
+    await make(bot, slack.alice, slack.dm(slack.alice), "greet", "console.log('one')")
+    await change(bot, slack.alice, slack.dm(slack.alice), "greet", "console.log('two')")
     home = await slack.open_home(slack.alice)
     assert "*greet* v2 · private" in home.shown and "2 runs · 100% succeeded" in home.shown
     assert "in 4 model calls" in home.shown

@@ -57,7 +57,7 @@ async def test_anywhere_else_the_asker_confirms_the_exact_text(bot, slack):
         bot, slack.alice, slack.general, post("Ship it.", to="#random", files=["out/r.csv"]), thread
     )
     assert "in #random" in card.shown and "Ship it." in card.shown
-    assert card.buttons == ["Approve", "Deny"]
+    assert card.buttons == ["Approve", "Deny", "Withdraw", "Details"]
     assert slack.messages(slack.random) == []
     answer = await approve(bot, card)
     await slack.wait_for(slack.random, None, "[file: r.csv]")
@@ -121,10 +121,9 @@ async def test_tool_code_posts_here_within_a_limit_and_a_check_posts_nothing(bot
 
     changed = build("poster", f"// Changed.\n{POSTER}", {"posts": []}, uses=["slack.post"])
     await bot.ask(slack.alice, slack.general, "change it", changed, repeat_result)
-    assert "must confirm" in await use(
-        bot, slack.alice, slack.general, "poster", {"posts": [{"text": "x", "to": "random"}]}
-    )
-    assert "must confirm" in await said(bot, slack.alice, 'run poster {"posts": [{"text": "x"}]}')
+    elsewhere = execute("poster", {"posts": [{"text": "x", "to": "random"}]})
+    assert "#random" in (await ask_for_card(bot, slack.alice, slack.general, elsewhere)).shown
+    assert "Approve" in (await bot.command_reply(slack.alice, 'run poster {"posts": [{"text": "x"}]}')).buttons
     assert [each.markdown for each in at_top(slack, slack.general) + at_top(slack, slack.random)] == ["From code."]
 
     many = {"posts": [{"text": f"n{number}", "to": "me"} for number in range(MAX_POSTS + 1)]}

@@ -128,7 +128,7 @@ async def test_a_pdf_too_large_for_the_model_is_left_to_tools(bot, slack, model)
     answer = await bot.ask(slack.alice, slack.general, "count pages", files={"big.pdf": b"%PDF-1.4 xx"})
     assert (answer.markdown, "big.pdf" in model.requests[-1].text) == ("fine", True)
     assert (await bot.ask(slack.alice, slack.general, "and 2+2?", thread=answer.thread_ts)).markdown == "fine"
-    assert [each.name for each in bot.folder.rglob("*.pdf")] == ["big.pdf"]
+    assert [each.name for each in bot.folder.rglob("threads/*/*.pdf")] == ["big.pdf"]
 
 
 async def test_replies_between_mentions_are_seen_once_with_who_said_them(bot, slack, model):

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tendril_bot.slack.builtins import search
+from tendril_bot.store.origins import holder
 from tests.harness import build, execute, repeat_result
 from tests.slack.team import files_holding
 from tests.slack.test_history import DAY, iso, parsed, result
@@ -141,3 +142,12 @@ async def test_an_everyday_request_is_shown_the_built_in_that_serves_it(bot, sla
     ):
         await bot.ask(slack.alice, slack.general, request, "So.")
         assert f'"name": "{name}"' in model.requests[-1].last_user_text, request
+
+
+@pytest.mark.parametrize("name", ["slack.search", "slack.channels"])
+async def test_what_was_found_in_a_private_channel_keeps_that_origin(bot, slack, db, name):
+    slack.write(slack.bob, slack.private, "the leads met")
+    dm = slack.dm(slack.alice)
+    answer = await bot.ask(slack.alice, dm, "look", execute(name, {"query": "leads"}), "Seen.")
+    thread = holder("thread", f"{slack.workspace}/{dm}/{answer.thread_ts}")
+    assert f"channel:{slack.private}" in (await db.origins.of([thread]))[thread]

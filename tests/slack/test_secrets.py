@@ -149,7 +149,7 @@ async def test_the_operators_secret_is_decided_by_admins(world, slack, model, si
     setting = await bot.command(*words, stdin=-1)
     await setting.communicate(TOKEN.encode())
     dm = slack.dm(slack.alice)
-    card = await ask_for_card(bot, slack.alice, dm, build_api(site.url))
+    card = await card_in(bot, dm, (await bot.ask(slack.alice, dm, site.url, build_api(site.url))).thread_ts)
     assert "approval by an admin" in card.shown
     await card_in(bot, slack.dm(slack.bob), None)
     review = await bot.open_modal(slack.admin, await slack.open_home(slack.admin), "Review")

@@ -99,7 +99,7 @@ async def test_sessions_run_side_by_side(bot, slack, model):
 
 
 async def test_three_replies_during_a_tool_all_reach_the_model_in_order(bot, slack, model, site):
-    model.script(build_fetch(f"{site.url}/hang"), "fetched")
+    model.script(build_fetch(f"{site.url}/hang"))
     model.respond = lambda request: re.search(r"<message>\n(.*)\n", request.last_user_text)[1]
     ts = await slack.mention(slack.alice, slack.general, "fetch it")
     await eventually(lambda: site.hits)
@@ -108,7 +108,9 @@ async def test_three_replies_during_a_tool_all_reach_the_model_in_order(bot, sla
     await slack.until(lambda: not slack.unacked)
     site.release.set()
     await bot.answer(slack.general, ts, 4)
-    assert [each.markdown for each in bot.answers(slack.general, ts)] == ["fetched", "one", "two", "three"]
+    gave_way, *later = [each.markdown for each in bot.answers(slack.general, ts)]
+    assert ("your new message" in gave_way, later) == (True, ["one", "two", "three"])
+    assert "page /hang" in model.requests[1].text
 
 
 async def test_stop_kills_the_tool_and_only_the_asker_may_press_it(bot, slack, model, site):

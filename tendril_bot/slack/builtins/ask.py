@@ -9,6 +9,7 @@ import time
 from dataclasses import replace
 from datetime import timedelta
 
+from tendril_bot.consent.origins import OUTSIDE, WORKSPACE
 from tendril_bot.domain import Ask, Caller, Definition, Json, Message, Refusal, Session, is_person
 from tendril_bot.domain.sources import Firing, FromReplies
 from tendril_bot.domain.text import clip, compact, head_and_tail, listed, one_line
@@ -26,6 +27,7 @@ from tendril_bot.slack.tools.views import when
 from tendril_bot.slack.views import blocks, mrkdwn
 from tendril_bot.slack.views.markdown import escape
 from tendril_bot.store.deliveries import Post
+from tendril_bot.store.origins import holder
 from tendril_bot.store.questions import Copy, Question
 
 MAX_PEOPLE = 50
@@ -192,6 +194,7 @@ class Questions:
             if not question.closes_at:
                 thanks = f"Thank you. The others' replies have gone to {question.asker_name}, so I have added this."
                 late = f"{question.people[user]} adds, to “{one_line(question.text, 200)}”:\n{text}"
+                await self._store.origins.add(holder("thread", question.then.session.id), {WORKSPACE, OUTSIDE})
                 await self._store.sessions.add_note(question.then.session, f"A late reply to slack.ask came.\n{late}")
                 await self._outbox.send([Address.of(question.then).delivery_of(Post(message=mrkdwn.notice(late)))])
             elif all((await self._questions.replies(question)).values()):

@@ -7,6 +7,7 @@ from tendril_bot.running.context import RunContext
 from tendril_bot.slack.api.channels import Channel
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspaces
+from tendril_bot.slack.builtins.history import note_origins
 from tendril_bot.slack.builtins.people import folded
 from tendril_bot.slack.readers import Readership
 
@@ -40,6 +41,7 @@ def channels_built_in(workspaces: Workspaces) -> BuiltIn:
             key=lambda channel: (not all(word in channel.name for word in words), not channel.has_bot, channel.name)
         )
         shown = found if context.parent else found[:MAX_CHANNELS]
+        await note_origins(context, shown)
         result: Json = {"channels": [_described(channel) for channel in shown]}
         if len(found) > len(shown):
             result["left_out"] = f"{len(found) - len(shown):,} more match. Use a narrower query."

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from bisect import bisect_left
+from collections.abc import Iterable
 from time import monotonic
 
 from tendril_bot.consent.addresses import links_in
@@ -195,6 +196,17 @@ def history_built_in(workspaces: Workspaces, settings: Settings) -> BuiltIn:
     return BuiltIn(HISTORY, run, is_private=True)
 
 
+async def note_origins(context: RunContext, channels: Iterable[Channel]) -> None:
+    """Even a private channel's name is its own."""
+    await context.flow.add(channel_audience(channel.id) for channel in channels if channel.is_private)
+
+
+def note_links(context: RunContext, workspace: Workspace, messages: Iterable[Json]) -> None:
+    """An answer may show a link that someone else wrote."""
+    texts = [message.get("text") or "" for message in messages if not workspace.wrote(message)]
+    context.flow.saw(links_in("\n".join(texts)), is_public=False)
+
+
 def deadline(settings: Settings) -> float:
     return monotonic() + settings.tool_timeout * TIME_SHARE
 
@@ -205,8 +217,7 @@ async def _read(workspace: Workspace, context: RunContext, args: Json, deadline:
     timezone = caller.person.timezone
     reference, thread, linked = _target(args)
     channel = await _readable_channel(workspace, caller, reference)
-    if channel.is_private:
-        await context.flow.add([channel_audience(channel.id)])
+    await note_origins(context, [channel])
     pager = Pager(workspace, channel.id, period(args, timezone), deadline)
     threads = await pager.thread(thread) if thread else await pager.channel()
     left_out = list(pager.left_out)
@@ -217,8 +228,7 @@ async def _read(workspace: Workspace, context: RunContext, args: Json, deadline:
         else:
             left_out.append(f"Threads begun before {reached} were not searched for new replies. Read one by its link.")
     messages = matching(await describe(workspace, channel.id, threads, timezone), args.get("contains", ""))
-    others = [each for thread in threads for each in (thread.root, *thread.replies) if not workspace.wrote(each)]
-    context.flow.saw(links_in("\n".join(each.get("text") or "" for each in others)), is_public=False)
+    note_links(context, workspace, [each for thread in threads for each in (thread.root, *thread.replies)])
     if entry := next((entry for entry in _entries(messages) if entry["ts"] == linked), None):
         entry["is_linked"] = True
     elif linked:

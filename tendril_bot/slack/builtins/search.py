@@ -201,6 +201,7 @@ class Search:
         channels.sort(
             key=lambda each: (each.id != here, -self._query.share_in(f"{each.name} {each.purpose}"), each.is_archived)
         )
+        await history.note_origins(self._context, channels)
         scans = await self._read_channels(channels)
         if not scans:
             return
@@ -211,6 +212,7 @@ class Search:
         if unread:
             self._found.left_out.append(f"Replies in {count(unread, 'thread')} were not searched, for lack of time.")
         matches = await asyncio.to_thread(self._best, threads)
+        history.note_links(self._context, self._workspace, [message for _, message in matches])
         described = {}
         for channel in {channel for channel, _ in matches}:
             roots = [Thread(message) for source, message in matches if source == channel]

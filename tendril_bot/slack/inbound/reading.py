@@ -129,7 +129,7 @@ async def _place(workspace: Workspace, caller: Caller) -> str:
 
 
 async def _viewed(workspace: Workspace, caller: Caller, event: Json) -> list[str]:
-    """Says what the person has open beside the agent view's DM."""
+    """Says what the person has open beside the agent view's DM. It names the message, since it holds for no other."""
     for entity in (event.get("app_context") or {}).get("entities") or []:
         kind = entity.get("type", "").removeprefix("slack#/types/")
         if kind not in ("channel_id", "message_context"):
@@ -139,7 +139,7 @@ async def _viewed(workspace: Workspace, caller: Caller, event: Json) -> list[str
         if channel.is_dm or not await caller.may_read(channel_audience(channel.id)):
             continue
         name = one_line((await workspace.channels.with_name(channel)).name, NAME_CHARS)
-        line = f'The requester is looking at #{name} ({channel.id}), which is what "this channel" means.'
+        line = f"At message {event['ts']}, the requester is looking at #{name} ({channel.id}): that is “this channel”."
         if ts := viewed.get("message_ts"):
             line += f" They have this thread open: {await workspace.channels.permalink(channel.id, ts)}"
         return [line]
@@ -168,7 +168,7 @@ class Reader:
         if not self._message.asks_model:
             return request
         if isinstance(source := self._message.first_source, FromReplies) and not self._message.call:
-            request = replace(request, context=source.replies, topic=request.text)
+            request = replace(request, context=source.replies, topic=request.text, has_material=True)
             if source.silent:
                 self.notices.append(f"No reply from {listed(source.silent)}.")
         if self._message.schedule_id is None:
@@ -206,12 +206,12 @@ class Reader:
             )
             topic = f"{text}\n{quote}"
         context += files.contents
-        context += await _viewed(self._workspace, caller, self._event)
         if is_empty:
             text = NO_TEXT
             topic = topic or "\n".join(context) or NO_TEXT
 
         channels = await self._channel_names(content.wire_text(own))
+        place = await surroundings(self._workspace, caller, involved, channels)
         only_this = replace(seen, also=seen.also | {self._event["ts"]}, people=frozenset(self.people))
         return Request(
             caller,
@@ -222,7 +222,7 @@ class Reader:
             topic=topic,
             seen=self._seen_with(earlier, only_this),
             seen_if_rejected=only_this,
-            surroundings=await surroundings(self._workspace, caller, involved, channels),
+            surroundings="\n".join([place, *await _viewed(self._workspace, caller, self._event)]),
             permalink=await self._workspace.channels.permalink(self._session.channel, self._session.thread),
         )
 
