@@ -128,11 +128,7 @@ class Searching:
             tools = await self._registry.offered(scope.caller, query, readers)
             flow = scope.flow()
             tools = await _offered(flow, tools)
-            # Tendril's own tools have no examples.
-            held = (
-                await flow.held() if any(tool.audience != PROVIDED or tool.kind == "mcp" for tool in tools) else set()
-            )
-            examples = await self._registry.examples.for_matches(scope.caller, tools, held)
+            examples = await self._registry.examples.for_matches(scope.caller, tools, flow.held)
             ending.title = "Looked for a tool"
             ending.detail = "Nothing fits"
             if tools:

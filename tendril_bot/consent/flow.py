@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from tendril_bot.consent import addresses, origins
 from tendril_bot.consent.origins import OUTSIDE, PACKAGE, WORKSPACE, may_flow, private
+from tendril_bot.consent.plan import Member
 from tendril_bot.domain import EVERYONE, PROVIDED, Ask, Caller, Invoke, Message, Request, Tool
 from tendril_bot.domain.sources import FromEvent, FromPerson, FromRepair
 from tendril_bot.settings import Settings
@@ -96,18 +97,16 @@ class Flow:
         held = await self.held()
         return [item for each, item in items.items() if private(found[each]) <= held]
 
-    async def run_versions(self, tools: Sequence[Tool]) -> None:
+    async def run_versions(self, members: Sequence[Member]) -> None:
         """Adds the origins of code that is about to run, and makes its consent count."""
-        self._tools = tools
-        written = [tool for tool in tools if tool.audience != PROVIDED]
-        if not written:
-            return
-        found = await self._of([holder("version", tool.version_id) for tool in written])
-        for tool in written:
-            new = private(found[holder("version", tool.version_id)]) - await self.held()
-            if new and tool.status == "released" and tool.definition.hosts:
+        self._tools = [member.tool for member in members]
+        written = {holder("version", each.tool.version_id): each for each in members if each.tool.audience != PROVIDED}
+        for version, found in (await self._of(list(written))).items():
+            member = written[version]
+            new = private(found) - await self.held()
+            if new and member.tool.status == "released" and member.hosts:
                 # Before it first ran, whatever its code holds was released to the hosts that it declares.
-                new = {origins.system(origins.exact(tool.definition.hosts))}
+                new = {origins.system(member.hosts)}
             await self.add(new)
 
     async def take_request(self, request: Request) -> None:

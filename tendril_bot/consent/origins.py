@@ -25,11 +25,6 @@ def system(hosts: Iterable[str]) -> str:
     return _SYSTEM + ",".join(sorted(set(hosts)))
 
 
-def exact(hosts: Iterable[str]) -> list[str]:
-    """Leaves out wildcards. A host under one is asked about when it is contacted."""
-    return [host for host in hosts if "*" not in host]
-
-
 def private(origins: Iterable[str]) -> set[str]:
     return set(origins) - {OUTSIDE}
 

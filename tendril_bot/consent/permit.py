@@ -8,7 +8,7 @@ from dataclasses import replace
 from tendril_bot.consent import addresses
 from tendril_bot.consent.addresses import Target, mentions
 from tendril_bot.consent.flow import Flow
-from tendril_bot.consent.origins import PLACE, covers, exact, private, system
+from tendril_bot.consent.origins import PLACE, covers, private, system
 from tendril_bot.consent.plan import Member, Needs, RunPlan
 from tendril_bot.domain import PROVIDED, Approval, Caller, Invoke, Json, Need, Refusal, Write
 from tendril_bot.domain.sources import FromEvent, FromRepair
@@ -131,7 +131,7 @@ class Permit:
             return []
         if member.tool.kind == "built_in" and not member.tool.definition.writes:
             return [replace(need, key=BATCH + need.key) for need in await self._for_arguments(member, needs)]
-        releases = await self.for_read(member, [write.host] if write.host else _declared_hosts(member), write.fields)
+        releases = await self.for_read(member, [write.host] if write.host else member.hosts, write.fields)
         for need in releases:
             await self._require_not_denied(need)
         wanted = [
@@ -146,7 +146,7 @@ class Permit:
         found = []
         for member in plan.family.walk():
             if member.tool.kind == "script":
-                found += _declared_hosts(member) + addresses.urls_in(await self._source(member))
+                found += member.hosts + addresses.urls_in(await self._source(member))
         return [each for each in dict.fromkeys(found) if len(each) <= ADDRESS_CHARS][:ADDRESSES_SHOWN]
 
     async def targets(self) -> list[str]:
@@ -183,7 +183,7 @@ class Permit:
             fields = plan.args if family.tool.kind == "mcp" else None
             needs += await self._for_sending(family, plan.needs.hosts, fields, held)
         for member in family.walk():
-            if hosts := _declared_hosts(member):
+            if hosts := member.hosts:
                 needs += await self._for_sending(member, hosts, None, await self._foreseen(family))
         if is_now and family.tool.packages is None and family.tool.status == "draft":
             packages = await self.flow.unknown_packages(package_names(await self._source(family)))
@@ -342,7 +342,7 @@ class Permit:
         """Gives the origins that the thread may come to hold during a run."""
         foreseen = set(await self.flow.held())
         for member in family.walk():
-            internal = [host for host in _declared_hosts(member) if self.flow.is_private_host(host)]
+            internal = [host for host in member.hosts if self.flow.is_private_host(host)]
             foreseen |= member.origins or {system([host]) for host in internal}
         return foreseen
 
@@ -386,12 +386,6 @@ class Permit:
 async def _all_targets(write: Write) -> list[Target]:
     found = await asyncio.to_thread(lambda: addresses.targets(write) + addresses.addresses_in_content(write))
     return [Target(write.host), *found] if write.host else found
-
-
-def _declared_hosts(member: Member) -> list[str]:
-    if member.tool.definition.hosts:
-        return exact(member.tool.definition.hosts)
-    return exact(host for secret in member.secrets for host in secret.hosts)
 
 
 def _other_readers(secret: Secret, caller: Caller) -> list[str]:

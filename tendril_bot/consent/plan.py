@@ -69,6 +69,12 @@ class Member:
         return any(member.tool.definition.writes for member in self.walk())
 
     @property
+    def hosts(self) -> list[str]:
+        """Those that it declares, or else its secrets'. A host under a wildcard is asked about when it is contacted."""
+        patterns = self.tool.definition.hosts or [host for secret in self.secrets for host in secret.hosts]
+        return [host for host in patterns if "*" not in host]
+
+    @property
     def origins(self) -> set[str]:
         """Those of its output, as far as they are known before it runs."""
         if self.tool.kind == "mcp":
@@ -105,5 +111,9 @@ class RunPlan:
     is_dry: bool = False
 
     @property
+    def members(self) -> list[Member]:
+        return [*self.family.walk(), *(self.later.members if self.later else ())]
+
+    @property
     def tools(self) -> list[Tool]:
-        return [member.tool for member in self.family.walk()] + (self.later.tools if self.later else [])
+        return [member.tool for member in self.members]

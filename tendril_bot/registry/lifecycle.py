@@ -1,7 +1,7 @@
 """How a version goes from draft to current."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence, Set
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence, Set
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -45,15 +45,17 @@ class Examples:
         examples = await self._store.of([tool.id], caller.audiences)
         return [example for example in examples[tool.id] if _fit(tool, example.args)][:KEPT]
 
-    async def for_matches(self, caller: Caller, tools: Sequence[Tool], held: Set[str]) -> dict[str, Json]:
-        """Returns one short example for each tool that has one of the origins `held`, by name. Ours need none."""
+    async def for_matches(
+        self, caller: Caller, tools: Sequence[Tool], held: Callable[[], Awaitable[Set[str]]]
+    ) -> dict[str, Json]:
+        """Returns one short example for each tool by name, if it brings no origin beyond those `held`."""
         tools = [tool for tool in tools if tool.audience != PROVIDED or tool.kind == "mcp"]
         if not tools or caller.has_outsiders:
             return {}
         examples = await self._store.of([tool.id for tool in tools], caller.audiences)
         shown = {}
         for tool in tools:
-            harmless = (example.args for example in examples[tool.id] if example.origins <= held)
+            harmless = [example.args for example in examples[tool.id] if example.origins <= await held()]
             short = (args for args in harmless if args and len(compact(args)) <= MAX_SHOWN_CHARS)
             if example := next((args for args in short if _fit(tool, args)), None):
                 shown[tool.name] = example

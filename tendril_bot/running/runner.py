@@ -83,7 +83,7 @@ class Runner:
         if (later := plan.needs.later) and later.tool:
             firing = replace(context, caller=later.caller(context.caller))
             plan = replace(plan, later=await self._plan(later.tool, later.args, later.pins, firing))
-        await flow.run_versions(plan.tools)
+        await flow.run_versions(plan.members)
         await flow.suppose(context.origins)
         permit = Permit(self._store, self._registry, plan, flow)
         accounted = context.consent.accounted if isinstance(context.consent, AskPeople) else set()

@@ -1,6 +1,7 @@
 """The people and places of the registry's tests, and the steps that most tests start with."""
 
 import json
+from dataclasses import replace
 
 from tendril_bot.agent.scope import Progress, learn
 from tendril_bot.agent.toolbox import Toolbox
@@ -80,6 +81,13 @@ class Client:
 
     async def run(self, caller, name, **args):
         return (await self.call(caller, "execute", name=name, args=args)).text
+
+    async def approve(self, caller):
+        """Approves the card of the last call, and runs what it was for."""
+        cause = await self.services.approvals.decide(caller, self.progress.approvals[0].id, approve=True)
+        toolbox = Toolbox(self.services, caller, replace(cause, root=cause.key), self.progress)
+        await toolbox.executing.run(await self.registry.version(caller, cause.call.version_id), cause.call.args)
+        await learn(toolbox.scope)
 
     async def match(self, caller, name):
         report = await self.call(caller, "searchCapabilities", query=name)

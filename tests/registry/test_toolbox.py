@@ -118,7 +118,9 @@ async def test_a_check_leaves_no_trace_and_uses_no_private_arguments(client, sit
     assert await client.run(public(BEN), "tally", n=2) == "3"
 
     await client.build(ana, "send", "await fetch(args.url, { method: 'POST' });", {"url": f"{site.url}/first"})
+    await client.approve(ana)
     await client.edit(ana, "send", {"old": "});", "new": "}); console.log('sent');"}, args={"url": f"{site.url}/next"})
+    await client.approve(ana)
     assert [path for _, path, _ in site.hits] == ["/first", "/next"]
     assert (await client.registry.get(public(BEN), "send")).version == 2
 
@@ -126,7 +128,9 @@ async def test_a_check_leaves_no_trace_and_uses_no_private_arguments(client, sit
 async def test_a_match_shows_hosts_writes_and_an_example_that_its_audience_saw(client):
     await client.build(public(ANA), "double", DOUBLE, {"n": 1}, parameters=NUMBER, hosts=["example.com"])
     await client.run(dm(ANA), "double", n=2)
+    await client.approve(dm(ANA))
     await client.run(private_channel(ANA), "double", n=3)
+    await client.approve(private_channel(ANA))
     await client.run(operator(), "double", n=4)
     await client.run(public(ANA), "double", n=5, padding="x" * 200)
     await client.run(public(ANA), "double", n=6, key="ghp_" + "x" * 36)

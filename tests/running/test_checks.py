@@ -37,7 +37,7 @@ async def test_a_check_reads_with_scratch_state_and_a_scratch_folder(services, e
     await run(services, tool, {"url": elsewhere.url, "file": "live"}, is_check=False)
 
     checked = await run(services, tool, {"url": elsewhere.url, "file": "checked"}, is_check=True)
-    assert (checked.output, checked.files) == ("count 1\npage /\n", ())
+    assert (checked.output, checked.files) == ("count 1\npage /\n[out/checked]\nx", ())
     assert not (await run(services, tool, {"url": f"{elsewhere.url}/broken"}, is_check=True)).ok
 
     assert "count 2" in (await run(services, tool, {"url": elsewhere.url, "file": "live"}, is_check=False)).output

@@ -32,7 +32,8 @@ async def test_a_child_has_its_own_hosts_and_secrets_and_shares_its_parents_one_
         assert words in told
     assert [hit[2]["Authorization"] for hit in site.hits] == [f"Bearer {TOKEN}"]
     assert "between the tools" not in model.requests[-1].text
-    assert "report v1, call_api v1 · 127.0.0.1" in bot.answers(slack.general, card.thread_ts)[-1].shown
+    receipt = bot.answers(slack.general, card.thread_ts)[-1].shown
+    assert "report v1, call_api v1" in receipt and "Reached 127.0.0.1" in receipt
     ran = [(entry["subject"], entry["secrets"], entry["hosts"]) for entry in await audit(bot, action="ran")]
     assert ran == [("call_api", ["API_TOKEN"], ["127.0.0.1"]), ("report", [], [])]
     assert [entry["outcome"] for entry in await audit(bot, action="called")] == ["call_api v1"]
