@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_v
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from tendril_bot.domain import ID_PATTERN, Refusal, Session
-from tendril_bot.domain.hosts import normalise_host
+from tendril_bot.domain.hosts import host_matches, normalise_host
 
 MB = 1024 * 1024
 # The channel of `tendril tools run`.
@@ -194,6 +194,14 @@ class Settings(BaseSettings):
             # Only a cache, and each process's own.
             return self.data_dir / "cache" / "files" / str(os.getpid())
         return self.data_dir / "workspaces"
+
+    def require_allowed(self, host: str, port: int, shown_as: str | None = None) -> None:
+        allowed = self.allowed_hosts
+        if allowed and "*" not in allowed and not host_matches(host, port, allowed):
+            raise Refusal(
+                f"The operator does not allow {shown_as or host} (TENDRIL_ALLOWED_HOSTS)."
+                f" Allowed: {', '.join(allowed)}."
+            )
 
     def workspace_dir(self, workspace: str) -> Path:
         return self.workspaces_dir / _path_part(workspace)

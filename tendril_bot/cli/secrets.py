@@ -28,6 +28,7 @@ def _option(flag: str, metavar: str, meaning: str) -> Any:
 
 @app.command("set")
 def set_(
+    context: typer.Context,
     name: Name,
     hosts: Annotated[Many, _option("--host", "HOST", "Where it may be sent. Repeatable.")] = None,
     allow_in_query: Annotated[bool, typer.Option("--allow-in-query", help="Let it go in a URL's query too.")] = False,
@@ -65,23 +66,10 @@ def set_(
     from tendril_bot.secrets.errors import BadField
     from tendril_bot.store.secrets import Options, Policy
 
-    options = Options(
-        scheme=scheme,
-        ca=_read_certificates(ca),
-        client_id=client_id,
-        token_url=token_url,
-        authorize_url=authorize_url,
-        scope=" ".join(scopes or ()),
-        resource=resource,
-        audience=audience,
-        issuer=issuer,
-        access_key_id=access_key_id,
-        role_arn=role_arn,
-        region=region,
-        service=service,
-    )
+    given = context.params | {"ca": _read_certificates(ca), "scope": " ".join(scopes or ())}
+    options = Options(**{option: given[option] for option in Options.model_fields})
     lists = {"reads": reads, "channels": channels, "users": users, "approvers": approvers}
-    named: Json = {field: _entries(given) for field, given in lists.items() if "".join(given or ()).strip()}
+    named: Json = {field: _entries(each) for field, each in lists.items() if "".join(each or ()).strip()}
     if open_reads is not None:
         named["open_reads"] = open_reads
 

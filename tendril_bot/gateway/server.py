@@ -36,8 +36,6 @@ _MAX_REFUSALS = 3
 _MAX_LINE = 65536
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_REDIRECTS = 20
-# A shorter part of a secret URL, such as "/hook", would turn up in innocent data.
-_SHORTEST_URL_PART = 12
 # aiohttp would log the text of a malformed request, which is the tool's data.
 _SILENT = logging.Logger("gateway", logging.CRITICAL + 1)
 
@@ -92,12 +90,11 @@ class Clearance:
                 f"This tool may not contact {shown_as}: its hosts are {json.dumps(declared)}. "
                 "Register it again with that host in definition.hosts."
             )
-        allowed = self._settings.allowed_hosts
-        if allowed and "*" not in allowed and not host_matches(host, port, allowed):
+        try:
+            self._settings.require_allowed(host, port, shown_as)
+        except Refusal:
             self.was_overruled = True
-            raise Refusal(
-                f"The operator does not allow {shown_as} (TENDRIL_ALLOWED_HOSTS). Allowed: {', '.join(allowed)}."
-            )
+            raise
 
 
 def _origin(url: URL) -> tuple[str, str | None, int | None]:
@@ -223,8 +220,6 @@ class Gateway:
                 if passage.answer:
                     return _as_response(passage.answer)
                 url = passage.request.url
-                if hop is written:
-                    self._hide(url, placeholder)
                 try:
                     response = await self._send(passage)
                 except Refusal as refusal:
@@ -241,13 +236,6 @@ class Gateway:
             hop = replace(hop, url=url).after_redirect(response.status, target)
             self._allowance.spend("tool_requests", 1)
         raise Refusal(f"{placeholder} redirected more than {_MAX_REDIRECTS} times.")
-
-    def _hide(self, url: URL, placeholder: str) -> None:
-        """Has a secret URL scrubbed, and the parts of it that an error page would quote."""
-        self._scrubber.add(str(url), placeholder)
-        for part in (url.raw_path, url.raw_query_string):
-            if len(part) >= _SHORTEST_URL_PART:
-                self._scrubber.add(part, placeholder)
 
     async def _send(self, passage: Passage) -> aiohttp.ClientResponse:
         request = passage.request

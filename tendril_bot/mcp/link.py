@@ -14,7 +14,7 @@ from tendril_bot.gateway.allowance import Allowance
 from tendril_bot.gateway.outgoing import Outgoing
 from tendril_bot.gateway.relay import PIECE, DamagedBodyError, decoder_for
 from tendril_bot.gateway.scrub import Scrubber
-from tendril_bot.secrets.host_requests import require_allowed, secure_url
+from tendril_bot.secrets.host_requests import secure_url
 from tendril_bot.secrets.kinds import KINDS
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import MB
@@ -123,7 +123,7 @@ class ServerLink:
         port = url.port or 0
         try:
             secure_url(self.settings, str(url))
-            require_allowed(self.settings, host, port)
+            self.settings.require_allowed(host, port)
             if self.guard is not None:
                 await self.guard(host, port)
         except Refusal as refusal:

@@ -16,14 +16,15 @@ from tendril_bot.mcp.listing import host_of, merged, publish
 from tendril_bot.registry import Registry
 from tendril_bot.secrets.errors import BadField, NotConnected
 from tendril_bot.secrets.fields import clean_name as clean_secret_name
-from tendril_bot.secrets.host_requests import require_allowed, secure_url
+from tendril_bot.secrets.host_requests import secure_url
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
 from tendril_bot.store.mcp import Listed, Server, ServerTool
 from tendril_bot.store.store import Store
 
 # Built-ins begin with these.
-RESERVED_NAMES = ("approval", "memory", "model", "slack", "sql", "tls", "web")
+RESERVED_NAMES = ("approval", "font", "memory", "model", "slack", "sql", "tls", "web")
+UNFIT_KINDS = ("postgres", "webhook")
 MAX_URL_CHARS = 2000
 
 MAX_SERVERS = 50
@@ -69,7 +70,7 @@ def _checked_url(text: str, settings: Settings) -> URL:
         raise Refusal("The address is stored and shown as it is, so it may hold no password. Use a secret.")
     if "*" in host_of(text):
         raise Refusal("The address must name one host.")
-    require_allowed(settings, url.raw_host or "", url.port or 0)
+    settings.require_allowed(url.raw_host or "", url.port or 0)
     return url
 
 
@@ -210,7 +211,7 @@ class Servers:
         secret = await self._store.secrets.get(server.workspace, EVERYONE, name)
         if secret is None:
             raise BadField("secret", f"The workspace has no secret named {name}. Set it first.")
-        if secret.kind in ("postgres", "webhook"):
+        if secret.kind in UNFIT_KINDS:
             raise BadField("secret", f"{name} is of the kind {secret.kind}, which no MCP server can use.")
         url = URL(server.url)
         if not host_matches(url.raw_host or "", url.port or 0, secret.hosts):

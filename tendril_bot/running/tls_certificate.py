@@ -12,7 +12,7 @@ from tendril_bot.domain import Definition, Json, Refusal
 from tendril_bot.domain.hosts import normalise_host
 from tendril_bot.running.built_ins import BuiltIn, Needs
 from tendril_bot.running.context import RunContext
-from tendril_bot.secrets.host_requests import require_allowed, resolve
+from tendril_bot.secrets.host_requests import resolve
 from tendril_bot.settings import Settings
 
 DEFAULT_PORT = 443
@@ -34,7 +34,7 @@ TLS_CERTIFICATE = Definition(
 def tls_certificate_built_in(settings: Settings) -> BuiltIn:
     async def needs(args: Json, _context: RunContext) -> Needs:
         host, port = _target(args["host"])
-        require_allowed(settings, host, port)
+        settings.require_allowed(host, port)
         bracketed = f"[{host}]" if ":" in host else host
         return Needs(hosts=(f"{bracketed}:{port}",))
 

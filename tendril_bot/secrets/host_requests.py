@@ -17,6 +17,15 @@ TIMEOUT_SECONDS = 20
 MAX_ANSWER_BYTES = 256 * 1024
 
 
+def json_object(body: bytes) -> Json:
+    """Gives an empty object if the body is anything else."""
+    try:
+        parsed = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
+
+
 @dataclass(frozen=True)
 class Answer:
     status: int
@@ -24,18 +33,7 @@ class Answer:
     body: bytes = field(repr=False)
 
     def json(self) -> Json:
-        """Gives the body as an object, which is empty if the body is anything else."""
-        try:
-            parsed = json.loads(self.body)
-        except (ValueError, RecursionError):
-            return {}
-        return parsed if isinstance(parsed, dict) else {}
-
-
-def require_allowed(settings: Settings, host: str, port: int) -> None:
-    allowed = settings.allowed_hosts
-    if allowed and "*" not in allowed and not host_matches(host, port, allowed):
-        raise Refusal(f"The operator does not allow {host} (TENDRIL_ALLOWED_HOSTS). Allowed: {', '.join(allowed)}.")
+        return json_object(self.body)
 
 
 def secure_url(settings: Settings, text: str) -> URL:
@@ -54,7 +52,7 @@ async def resolve(settings: Settings, host: str, port: int) -> list[str]:
     """Gives the addresses of a host that may be reached. Connect to these, so that the name cannot change meanwhile."""
     from tendril_bot.gateway.upstream import vet
 
-    require_allowed(settings, host, port)
+    settings.require_allowed(host, port)
     try:
         found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
@@ -72,7 +70,7 @@ async def send(settings: Settings, method: str, address: str, headers: Mapping[s
 
     url = secure_url(settings, address)
     host = url.raw_host or ""
-    require_allowed(settings, host, url.port or 0)
+    settings.require_allowed(host, url.port or 0)
     upstream = Upstream(settings)
     try:
         async with (

@@ -1,6 +1,7 @@
 """The authorizers and the guard that a job brings, and secrets that are whole URLs."""
 
 import base64
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import pytest
@@ -8,8 +9,10 @@ from aiohttp import web
 from yarl import URL
 
 from tendril_bot.domain import Refusal
+from tendril_bot.gateway.outgoing import Passage
 from tendril_bot.sandbox import Job
 from tests.gateway.conftest import VALUE
+from tests.registry.cast import ADMIN, public
 
 HOOK = "{{secret:HOOK}}"
 PATH = "/hooks/hunter2-0123456789"
@@ -42,6 +45,23 @@ class Stamp:
         headers = request.headers.copy()
         headers["X-Stamp"] = headers.get("X-Stamp", "") + self.value
         return replace(request, headers=headers)
+
+
+class Watch:
+    """Keeps each passage, and refuses the request with this number before it is cleared."""
+
+    def __init__(self, refused=None):
+        self.urls = []
+        self.passages = []
+        self._refused = refused
+
+    @asynccontextmanager
+    async def passing(self, written, clear):
+        self.urls.append(str(written.url))
+        if len(self.urls) == self._refused:
+            raise Refusal("That host needs approval.")
+        self.passages.append(Passage(await clear(written)))
+        yield self.passages[-1]
 
 
 def hook(url):
@@ -81,21 +101,13 @@ async def test_an_authorizer_may_refuse_and_what_it_adds_is_never_readable(onlin
 
 
 @pytest.mark.parametrize("is_secret", [False, True])
-async def test_the_guard_comes_before_any_token_on_every_hop(online, site, other, is_secret):
+async def test_the_watch_comes_before_any_token_on_every_hop(online, site, other, is_secret):
     stamp = Stamp("hunter2")
-    asked = []
-
-    async def guard(host, port):
-        asked.append(f"{host}:{port}")
-        if asked[-1] == other.host:
-            raise Refusal("That host needs approval.")
-
+    watch = Watch(refused=2)
     url = f"{site.url}/redirect?to={other.url}"
-    result = await online.run(
-        SHOW, {"url": HOOK if is_secret else url}, authorizers=[hook(url), stamp.build], guard=guard
-    )
-    assert "needs approval" in result.error and result.blameless
-    assert asked == [site.host, other.host]
+    args = {"url": HOOK if is_secret else url}
+    assert "needs approval" in await online.error(SHOW, args, authorizers=[hook(url), stamp.build], watch=watch)
+    assert watch.urls == ([HOOK, HOOK] if is_secret else [url, f"{other.url}/"])
     assert (len(stamp.seen), other.seen) == (1, [])
 
 
@@ -112,9 +124,10 @@ async def test_the_host_rules_hold_for_a_secret_url(open_bench, site, other):
     assert site.seen == other.seen == []
 
 
-async def test_a_secret_url_never_reaches_the_tool(online, site):
+async def test_a_secret_url_never_reaches_the_tool(online, vault, site):
     site.page(PATH, f"Moved to {PATH[7:]}/", status=308, headers={"Location": f"{PATH[7:]}/"})
-    job = {"authorizers": [hook(site.url + PATH)]}
+    secret = await vault.set(public(ADMIN), "HOOK", site.url + PATH, [], shared=True, kind="url")
+    job = {"authorizers": vault.equip(Job("", {}, online.folder, writes=True), public(ADMIN), [secret]).authorizers}
     init = {"method": "POST", "body": "sent"}
     followed = await online.json(SHOW, {"url": HOOK, "init": init}, **job)
     assert (followed["url"], followed["status"], followed["redirected"]) == (HOOK, 200, True)
@@ -143,12 +156,7 @@ async def test_only_a_write_that_left_is_recorded(open_bench, open_site, site, o
     site.routes["/hang-up"] = hang_up
     untrusted = await open_site(authority.issue_cert("elsewhere.test"))
     bench = await open_bench(private_hosts=(site.host, untrusted.host))
-    for method, url, expected in (
-        ("GET", site.url, []),
-        ("POST", other.url, []),
-        ("POST", untrusted.url, []),
-        ("POST", f"{site.url}/hang-up", ["127.0.0.1"]),
-    ):
-        job = Job(SHOW, {"url": url, "init": {"method": method}}, bench.folder)
-        await bench.sandbox.run(job)
-        assert list(job.written_to) == expected
+    for url, was_sent in ((other.url, False), (untrusted.url, False), (f"{site.url}/hang-up", True)):
+        watch = Watch()
+        await bench.run(SHOW, {"url": url, "init": {"method": "POST"}}, watch=watch)
+        assert [passage.was_sent for passage in watch.passages] == [was_sent]

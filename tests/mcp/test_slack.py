@@ -62,7 +62,7 @@ async def test_an_admin_adds_300_tools_which_cost_the_prompt_nothing_and_work_fo
 
     answer = await bot.ask(slack.alice, slack.general, "repeat this text", execute("desk.echo", HI), repeat_result)
     assert '"desk.echo"' in model.requests[-2].last_user_text
-    assert "Echo: hi" in answer.markdown and "desk.echo · 127.0.0.1" in answer.shown
+    assert "Echo: hi" in answer.markdown and "Used “desk echo” · Reached 127.0.0.1" in answer.shown
     await use(bot, slack.alice, slack.general, "desk.chart", HI, answer.thread_ts)
     await slack.until(lambda: any(message.files for message in slack.thread(slack.general, answer.thread_ts)))
 
@@ -131,8 +131,10 @@ async def test_with_a_servers_own_oauth_each_person_connects_their_account(world
         dm = slack.dm(slack.alice)
         waiting = await bot.ask(slack.alice, dm, "who am I?", execute("desk.whoami", HI), "Please connect.")
         assert remote.calls == []
-        world.model.script(execute("desk.whoami", HI), repeat_result)
+        world.model.script(execute("desk.whoami", HI), lambda request: request.last_user_text)
         await connect(slack.alice, waiting, "alice")
+        # Her words are from a DM, so she releases them to the server.
+        await slack.click(slack.alice, await card_in(bot, dm, waiting.thread_ts), "Always allow")
         await slack.wait_for(dm, waiting.thread_ts, "You are alice, with {{secret:DESK_MCP}}.")
         assert not any(token in sent_out(bot) for token in accounts.tokens)
 

@@ -127,7 +127,8 @@ async def test_a_server_belongs_to_its_workspace_and_only_admins_manage_it(host,
             await attempt
     elsewhere = Caller(Session("T2", "C1", "1"), ADMIN.person)
     assert await mcp.all(elsewhere) == []
-    assert await host.services.registry.search(elsewhere, "close a support ticket", with_provided=True) == []
+    found = await host.services.registry.search(elsewhere, "close a support ticket", with_provided=True)
+    assert [tool.name for tool in found if tool.kind == "mcp"] == []
 
     await mcp.remove(ADMIN, "desk")
 
@@ -233,7 +234,9 @@ async def test_code_calls_a_server_and_gets_its_structured_result_and_its_errors
     run = await host.run(await built("reader", "desk.count", "desk.word", "desk.fails"), {})
 
     assert json.loads(run.output) == [3, "three", "desk.fails failed: No such ticket."]
+    code = 'await tools.call("desk.closeTicket", { text: "7" });'
     assert (await card_for(host.run(await built("writer", "desk.closeTicket"), {}))).kind == "write"
+    assert "closeTicket" not in dict(remote.calls)
 
 
 async def test_a_result_guards_the_thread_and_a_guarded_thread_asks_before_it_reaches_another_server(open_host, remote):

@@ -26,6 +26,12 @@ pytestmark = pytest.mark.outside
 
 CALL = f"""const response = await fetch(args.url, {{ headers: {{ Authorization: "Bearer {HOLE}" }} }});
 console.log((await response.json()).account);"""
+NOTE_TRIES = """
+CREATE TABLE tries (holder text);
+CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+    AS 'BEGIN INSERT INTO tries VALUES (NEW.holder); RETURN NEW; END';
+CREATE TRIGGER noting BEFORE INSERT ON locks FOR EACH ROW WHEN (NEW.name LIKE 'token:%') EXECUTE FUNCTION note();
+"""
 
 
 @pytest.fixture
@@ -176,10 +182,9 @@ async def test_two_processes_refresh_once_and_a_crash_loses_nothing(postgres_url
 
     async def both_want_a_token():
         with psycopg.connect(postgres_url) as connection:
-            [waiting] = connection.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone()
+            [wanting] = connection.execute("SELECT count(DISTINCT holder) FROM tries").fetchone()
         # The first to arrive was the sign-in.
-        asking = await provider.seen("arrived") - 1
-        return asking and asking + waiting >= 2
+        return wanting >= 2 and await provider.seen("arrived") >= 2
 
     async def token_is_in_use():
         return "hang" in await provider.seen("calls")
@@ -192,6 +197,8 @@ async def test_two_processes_refresh_once_and_a_crash_loses_nothing(postgres_url
         )
         await connect(vault, provider, secret, caller, "ana")
         await expire(vault, secret, caller.person.id)
+        with psycopg.connect(postgres_url) as connection:
+            connection.execute(NOTE_TRIES)
         await provider.control("hold")
         runs = asyncio.gather(*(program.ok(*run("me")) for program in programs))
         await until(both_want_a_token)

@@ -3,14 +3,13 @@
 import base64
 import hashlib
 import hmac
-import json
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from tendril_bot.domain import Json
 from tendril_bot.secrets.errors import BadField, BadSignature
 from tendril_bot.secrets.fields import clean_value
+from tendril_bot.secrets.host_requests import json_object
 from tendril_bot.secrets.kinds.base import SecretKind
 from tendril_bot.settings import Settings
 from tendril_bot.store.secrets import Options
@@ -42,13 +41,6 @@ class _Request:
         pairs = (part.strip().partition("=") for part in self.header(name).split(","))
         return [value for key, _, value in pairs if key == label]
 
-    def json(self) -> Json:
-        try:
-            parsed = json.loads(self.body)
-        except (ValueError, RecursionError):
-            return {}
-        return parsed if isinstance(parsed, dict) else {}
-
 
 # What tells a delivery from others. Where the sender's id is not signed, the body is among them.
 _Marks = Iterable[str | bytes]
@@ -63,12 +55,12 @@ def _stripe(key: str, request: _Request) -> _Marks:
     sent = "".join(request.parts("stripe-signature", "t")[:1])
     _require_among(_hex(key, _bytes(f"{sent}.") + request.body), request.parts("stripe-signature", "v1"))
     _require_recent(sent)
-    return [str(request.json().get("id") or "") or request.body]
+    return [str(json_object(request.body).get("id") or "") or request.body]
 
 
 def _linear(key: str, request: _Request) -> _Marks:
     _require_among(_hex(key, request.body), [request.header("linear-signature")])
-    _require_recent(str(request.json().get("webhookTimestamp")), per_second=1000)
+    _require_recent(str(json_object(request.body).get("webhookTimestamp")), per_second=1000)
     return request.header("linear-delivery"), request.body
 
 

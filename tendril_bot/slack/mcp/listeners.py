@@ -8,7 +8,7 @@ from slack_bolt.async_app import AsyncApp
 
 from tendril_bot.domain import CONTROLS, EVERYONE, OPERATOR, Caller, Json, Refusal, Session, faults
 from tendril_bot.domain.text import count
-from tendril_bot.mcp.servers import require_admin
+from tendril_bot.mcp.servers import UNFIT_KINDS, require_admin
 from tendril_bot.secrets.errors import BadField, NotConnected
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.bot import Bot
@@ -64,7 +64,7 @@ async def _open_add_form(interaction: Interaction, name: str = "", url: str = ""
     caller = await interaction.in_private()
     require_admin(caller)
     secrets = await interaction.services.vault.visible(caller)
-    fitting = [secret.name for secret in secrets if secret.audience == EVERYONE and secret.kind != "postgres"]
+    fitting = [secret.name for secret in secrets if secret.audience == EVERYONE and secret.kind not in UNFIT_KINDS]
     # As on the command line, a secret's name may follow `--secret`.
     chosen = next((option for option in options if option in fitting), "")
     await interaction.open(views.add_form(name[:PREFILLED_CHARS], url[:PREFILLED_CHARS], chosen, fitting))

@@ -170,7 +170,6 @@ async def _save(form: Interaction) -> str:
 
 
 async def _set(form: Interaction, state: FormState) -> Secret:
-    """A form that an earlier release opened has no kind and no policy."""
     values = forms.entered(form.view)
     value = values["value"] or ""
     policy = Policy(
