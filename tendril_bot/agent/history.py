@@ -7,7 +7,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any, cast
 
@@ -38,15 +37,8 @@ def restore(stored: str) -> tuple[Messages, Seal]:
 
 
 def dump(messages: Messages, seal: Seal) -> str:
-    """Returns a history in the form of a Strands snapshot, with references in place of files."""
-    snapshot = {
-        "scope": "agent",
-        "schema_version": "1.0",
-        "created_at": datetime.now(UTC).isoformat(),
-        "data": {"messages": messages},
-        "app_data": {"seal": vars(seal)},
-    }
-    return json.dumps(snapshot, default=_encoded)
+    """Returns a history with references in place of files."""
+    return json.dumps({"data": {"messages": messages}, "app_data": {"seal": vars(seal)}}, default=_encoded)
 
 
 def read_files(messages: Messages, folder: Folder) -> None:

@@ -225,9 +225,7 @@ class _RecentFiles:
 _recent = _RecentFiles()
 
 
-def media(
-    attachments: Sequence[Attachment], folder: Folder, provider: str, notices: list[str] | None = None
-) -> list[ContentBlock]:
+def media(attachments: Sequence[Attachment], folder: Folder, provider: str, notices: list[str]) -> list[ContentBlock]:
     """Returns the pictures and PDFs among a person's files, judged by their content. Blocking.
 
     Each one that the model will not see whole is named in `notices`, and in a last block for the model.
@@ -250,7 +248,7 @@ def media(
         blocks.insert(0, block)
         if loss:
             told.insert(0, f"{attachment.path} {loss}.")
-    if notices is not None and told:
+    if told:
         notices += told
         blocks.append({"text": f"[{' '.join(told).replace('<', '&lt;')}]"})
     return blocks

@@ -20,14 +20,12 @@ from tendril_bot.agent.media import picture_blocks
 from tendril_bot.agent.mind import Mind
 from tendril_bot.agent.providers.errors import BrokenReply, reason_for, status_of
 from tendril_bot.agent.providers.reply_check import FILTERED
-from tendril_bot.agent.scope import Progress, Report
+from tendril_bot.agent.scope import Report
 from tendril_bot.agent.toolbox import Toolbox
-from tendril_bot.domain import Caller, Refusal, Request, Usage
+from tendril_bot.domain import Refusal, Request, Usage
 from tendril_bot.domain.text import clip, head_and_tail
 from tendril_bot.running.budgets import OutOfBudget
-from tendril_bot.sandbox import Folder
 from tendril_bot.sandbox.job import MAX_DEPTH
-from tendril_bot.services import Services
 
 BROKEN_REPLIES = 3
 FINAL_ANSWER_CHARS = 2000
@@ -94,15 +92,15 @@ def _answer_of(reports: list[Report | None]) -> str | None:
 
 
 class ModelLoop:
-    def __init__(self, mind: Mind, services: Services, caller: Caller, toolbox: Toolbox, progress: Progress) -> None:
+    def __init__(self, mind: Mind, toolbox: Toolbox) -> None:
         self._mind = mind
-        self._services = services
-        self._settings = services.settings
-        self._caller = caller
         self._toolbox = toolbox
-        self._progress = progress
-        self._scope = toolbox.scope
-        self._retries = failures.VisibleRetries(self._settings, progress)
+        self._scope = scope = toolbox.scope
+        self._services = scope.services
+        self._settings = scope.services.settings
+        self._caller = scope.caller
+        self._progress = scope.progress
+        self._retries = failures.VisibleRetries(self._settings, self._progress)
         # What the model's current reply has held so far.
         self._is_calling = False
         self._has_spoken = False
@@ -112,7 +110,7 @@ class ModelLoop:
         # How much of the invocation in progress has been charged.
         self._charged = Usage()
         self._seal = thinking.Seal()
-        self._earlier_text: str | None = None
+        self._earlier_text = ""
         # The history from before a fallback, until a reply shows that the fallback helped.
         self._before_fallback: Messages | None = None
         self._agent = Agent(
@@ -135,24 +133,19 @@ class ModelLoop:
         hooks.add_callback(AfterToolsEvent, self._after_tools)
 
     async def load(self) -> None:
-        """Reads the session's history, unless that is done already."""
-        if self._earlier_text is not None:
-            return
-        session = self._caller.session
-        if stored := await self._services.sessions.history(session):
+        """Reads the session's history. It comes before all else."""
+        if stored := await self._services.sessions.history(self._caller.session):
             self._agent.messages, self._seal = history.restore(stored)
         if history.media_places(self._agent.messages):
-            folder = Folder(self._settings.session_dir(session), self._settings)
-            await asyncio.to_thread(history.read_files, self._agent.messages, folder)
+            await asyncio.to_thread(history.read_files, self._agent.messages, self._scope.folder)
         self._earlier_text = history.text_of(self._agent.messages)
 
     def has_shown(self, line: str) -> bool:
-        """Says whether the earlier turns that the model will be sent still hold this text. Call `load` first."""
-        return line in (self._earlier_text or "")
+        """Says whether the earlier turns that the model will be sent still hold this text."""
+        return line in self._earlier_text
 
-    async def answer(self, opening: list[ContentBlock], request: Request | None = None) -> str:
+    async def answer(self, opening: list[ContentBlock], request: Request) -> str:
         """Runs the model to its answer, and stores the history, unless this turn would make later ones fail too."""
-        await self.load()
         self._progress.reached_model = True
         is_kept = True
         try:
@@ -250,7 +243,7 @@ class ModelLoop:
             blocks.append(block)
         return blocks
 
-    async def _save(self, request: Request | None) -> None:
+    async def _save(self, request: Request) -> None:
         messages = history.repaired(
             history.without(self._before_fallback or self._agent.messages, self._progress.unstored)
         )
@@ -258,15 +251,14 @@ class ModelLoop:
             return
         if messages[-1]["role"] == "user":
             messages.append({"role": "assistant", "content": [{"text": history.UNANSWERED}]})
-        # Thinking could quote what has just been left out.
-        self._drop_stale_thinking(messages)
-        seen = request.seen if request else None
-        await self._services.sessions.save_history(self._caller.session, history.dump(messages, self._seal), seen)
+        await self._services.sessions.save_history(
+            self._caller.session, history.dump(messages, self._seal), request.seen
+        )
 
-    async def _drop(self, request: Request | None) -> None:
+    async def _drop(self, request: Request) -> None:
         """Leaves this turn out of the history, but tells the next one what has already run."""
         sessions = self._services.sessions
-        if request and request.seen_if_rejected:
+        if request.seen_if_rejected:
             await sessions.save_seen(self._caller.session, request.seen_if_rejected)
         if ran := ", ".join(run.tool.label for run in self._progress.runs):
             await sessions.add_note(self._caller.session, DROPPED.format(clip(ran, 500)))
@@ -289,7 +281,7 @@ class ModelLoop:
         self._is_calling = False
         self._has_spoken = False
         history.keep_newest_media(self._agent.messages)
-        self._drop_stale_thinking(self._agent.messages)
+        self._drop_stale_thinking()
         if self._spent.tokens >= self._settings.turn_tokens:
             raise OutOfBudget(f"I stopped at the limit of {self._settings.turn_tokens:,} tokens for one turn.")
         if self._spent.model_calls:
@@ -297,11 +289,12 @@ class ModelLoop:
             await self._services.budgets.check(self._caller)
 
     def _seal_request(self, event: BeforeModelCallEvent) -> None:
-        self._drop_stale_thinking(self._agent.messages)
+        self._drop_stale_thinking()
         self._seal = thinking.Seal.of(self._mind.setting, self._agent.messages)
 
-    def _drop_stale_thinking(self, messages: Messages) -> None:
+    def _drop_stale_thinking(self) -> None:
         """One check serves for every kind of edit: a summary, a hidden file, a repair or a new release's prompt."""
+        messages = self._agent.messages
         if thinking.has_thinking(messages) and not self._seal.holds(self._mind.setting, messages):
             thinking.drop_thinking(messages)
 

@@ -135,7 +135,7 @@ class Turn:
 
     async def _ask_model(self, request: Request, made_files: Sequence[str] = ()) -> str:
         await self._services.budgets.check(self._caller)
-        loop = ModelLoop(self._mind, self._services, self._caller, self._toolbox, self._progress)
+        loop = ModelLoop(self._mind, self._toolbox)
         await loop.load()
         opening = await self._opening(request, loop.has_shown)
         opening += cast(list[ContentBlock], await picture_blocks(made_files, self._folder))

@@ -53,14 +53,15 @@ FORGET = Definition(
 
 
 def memory_built_ins(memory: Memory, recall: Recall) -> list[BuiltIn]:
+    async def corrected(args: Json, context: RunContext) -> tuple[Fact | None, bool]:
+        """Gives the fact that is replaced, and whether the new one is an instruction. A correction keeps its kind."""
+        old = await memory.get(context.caller, int(args["replaces"])) if "replaces" in args else None
+        return old, args.get("always", bool(old and old.is_instruction))
+
     async def save(args: Json, context: RunContext) -> str:
-        caller = await context.caller.refreshed()
-        old = await memory.get(caller, int(args["replaces"])) if "replaces" in args else None
-        # A correction keeps the scope and the kind of what it corrects.
+        caller = context.caller
+        old, always = await corrected(args, context)
         only_here = "scope" in args or bool(old and old.audience == channel_audience(caller.session.channel))
-        always = args.get("always", bool(old and old.is_instruction))
-        if always or (old and (old.is_instruction or not caller.person.manages(old.author))):
-            _require_in_the_open(context)
         # An instruction is a person's own words, or else they have confirmed it.
         origins = () if always else await context.flow.held()
         fact, is_new = await memory.save(
@@ -68,12 +69,8 @@ def memory_built_ins(memory: Memory, recall: Recall) -> list[BuiltIn]:
         )
         if not is_new:
             return f"That is remembered already, as fact {fact.id}."
-        if always:
-            context.notify(
-                f"{fact.author_name} set an instruction for {audience_words(fact)}, as {_quoted(fact, context)}"
-            )
-        else:
-            context.notify(f"Remembered for {audience_words(fact)}, as {_quoted(fact, context)}")
+        done = f"{fact.author_name} set an instruction" if always else "Remembered"
+        context.notify(f"{done} for {audience_words(fact)}, as {_quoted(fact, context)}")
         if old:
             context.notify(f"It replaces {_quoted(old, context)}")
             context.footnote(Forgotten(old.id))
@@ -82,11 +79,10 @@ def memory_built_ins(memory: Memory, recall: Recall) -> list[BuiltIn]:
     async def saving_needs(args: Json, context: RunContext) -> Needs:
         """A page or a file could have the model plant an instruction, which then bears on every turn."""
         needs = await _needs_a_person(args, context)
-        old = await memory.get(context.caller, int(args["replaces"])) if "replaces" in args else None
-        if not args.get("always", bool(old and old.is_instruction)):
-            return needs
-        _require_in_the_open(context)
-        if await context.flow.has_read():
+        old, always = await corrected(args, context)
+        if always or (old and (old.is_instruction or not context.caller.person.manages(old.author))):
+            _require_in_the_open(context)
+        if always and await context.flow.has_read():
             return replace(needs, confirm="I will follow this instruction on every turn here.")
         return needs
 
@@ -97,7 +93,7 @@ def memory_built_ins(memory: Memory, recall: Recall) -> list[BuiltIn]:
         return compact([_as_json(fact) for fact in facts])
 
     async def forget(args: Json, context: RunContext) -> str:
-        caller = await context.caller.refreshed()
+        caller = context.caller
         is_undo = args.get("undo", False)
         fact = await memory.get(caller, int(args["id"]), is_gone=is_undo)
         if is_undo:

@@ -68,7 +68,7 @@ class Memory:
 
     async def get(self, caller: Caller, fact_id: int, *, is_gone: bool = False) -> Fact:
         """It may use the network, so call it before a transaction."""
-        fact = await self._store.facts.get(await managed_range(caller), fact_id)
+        fact = await self._store.facts.get(await managed_range(await caller.refreshed()), fact_id)
         if fact is None or (fact.gone_by and not is_gone):
             raise Refusal(f"There is no fact {fact_id} here. It may have been deleted already.")
         return fact
