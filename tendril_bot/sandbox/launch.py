@@ -116,6 +116,8 @@ def launch(plan: Plan, private: Path, group: int, wall: Wall, settings: Settings
         "DENO_EMIT_CACHE_MODE": "disable",
         "DENO_CACHE_DB_MODE": "memory",
         "DENO_DISABLE_NODE_SHIM": "1",
+        # Each further arena costs a start more than it saves in so short a life.
+        "MALLOC_ARENA_MAX": "1",
         "TMPDIR": str(plan.folder),
         "TZ": plan.timezone,
     }
@@ -173,5 +175,6 @@ def _flags(plan: Plan, private: Path, settings: Settings) -> list[str]:
         "--allow-sys=osRelease,umask,cpus,uid,gid,homedir",
         # Packages rely on `__proto__` as in Node and browsers. It grants nothing that `Object.setPrototypeOf` does not.
         "--unstable-unsafe-proto",
-        f"--v8-flags=--max-old-space-size={settings.tool_memory_mb}",
+        # Short calls need V8's built-in code mapped anew, which is 7% of a start.
+        f"--v8-flags=--max-old-space-size={settings.tool_memory_mb},--no-short-builtin-calls",
     ]
