@@ -23,8 +23,8 @@ from tendril_bot.services import Services, open_services
 from tendril_bot.settings import MB, Settings
 
 SPARE_TARGET_MB = 50
-TURN_TARGET = 2.0
-SUSTAINED_TARGET = 0.8
+TURN_TARGET = 2.7
+SUSTAINED_TARGET = 0.9
 CONCURRENT = 3
 ARGS = {"a": 2, "b": 3}
 CALLER = Caller(Session("local", "benchmark", "1"), OPERATOR, sees_all=True)

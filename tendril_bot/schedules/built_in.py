@@ -155,9 +155,10 @@ class ScheduleActions:
             raise Refusal("This answer goes to another channel, so this channel's schedules cannot be listed in it.")
         found = await self._schedules.visible(caller)
         found.sort(key=lambda schedule: schedule.owner != caller.person.id)
-        await context.flow.read([holder("schedule", schedule.id) for schedule in found[:MAX_LISTED]])
-        lines = [self._schedules.describe(schedule) for schedule in found[:MAX_LISTED]]
-        if len(found) > MAX_LISTED:
+        shown = found if context.parent else found[:MAX_LISTED]
+        await context.flow.read([holder("schedule", schedule.id) for schedule in shown])
+        lines = [self._schedules.describe(schedule) for schedule in shown]
+        if len(found) > len(shown):
             lines.append(f"… and {len(found) - MAX_LISTED} more.")
         return "\n".join(lines) or "There are no schedules here."
 
