@@ -90,6 +90,8 @@ class FromApproval:
 @dataclass(frozen=True)
 class FromRetry:
     first: FirstSource
+    # How often in a row it has started again by itself.
+    restarts: int = 0
     kind: Literal["retry"] = "retry"
 
 

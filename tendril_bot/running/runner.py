@@ -60,7 +60,7 @@ class Runner:
             await permit.take_approval()
             await execution.ledger.open()
             await self._approvals.settle_needs(permit, cause)
-        async with timed(permit.plan.family, context, self._settings) as context:
+        async with timed(permit.plan.family, context, self._store, self._settings) as context:
             run = await execution.run(context)
         if cause is not None and permit.missing:
             permit.is_repeat |= run.is_possibly_done

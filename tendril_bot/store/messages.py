@@ -97,6 +97,12 @@ class MessageStore:
         )
         return row is not None
 
+    async def note_long_job(self, message: Message) -> None:
+        await self._db.all("UPDATE inbox SET has_long_job = 1 WHERE id = ?", (message.id,))
+
+    async def has_long_job(self, message: Message) -> bool:
+        return await self._db.one("SELECT 1 FROM inbox WHERE id = ? AND has_long_job = 1", (message.id,)) is not None
+
     async def postpone(self, message: Message, until: float | None = None, tries: float = math.inf) -> bool:
         """In place of an outcome: runs the message again at `until`, or else after a pause that doubles each time.
 

@@ -1,6 +1,7 @@
 """Carries out one stored message, and sees to it that it gets exactly one outcome."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ import structlog
 from tendril_bot.agent.mind import Mind
 from tendril_bot.agent.turn import Turn
 from tendril_bot.domain import Done, Event, Message, Operate, Refusal, Request, faults
+from tendril_bot.domain.sources import FromRetry
 from tendril_bot.domain.text import clip, redacted
 from tendril_bot.services import Services
 from tendril_bot.store.database import current_lease
@@ -23,6 +25,9 @@ INTERRUPTED = (
     "I was restarted in the middle of this, so it did not finish. A tool that had started may have had effect."
 )
 STOPPED = Done("stopped", "Stopped.")
+RESTARTING = "I was restarted in the middle of this. It had changed nothing, so I am starting it again."
+# The job itself may be what ends the process.
+MAX_RESTARTS = 3
 ANSWER_KEPT_CHARS = 2000
 
 
@@ -82,7 +87,7 @@ class Worker:
             await self._store.messages.finish(message, None)
         elif claimed.state == "running":
             # Its process died.
-            await self._finish(message, self._reply_to(message), _interrupted(Done("stopped", "")))
+            await self._finish_interrupted(message, self._reply_to(message), Done("stopped", ""))
         else:
             with self._assigned(message) as assignment:
                 async with AsyncExitStack() as stack:
@@ -150,13 +155,31 @@ class Worker:
         if assignment.interruption == "withdraw":
             await self._abandon(message, reply)
         elif done.outcome == "stopped" and assignment.interruption is None:
-            await self._finish(message, reply, _interrupted(done))
+            await self._finish_interrupted(message, reply, done)
         else:
             await self._finish(message, reply, done)
 
     async def _abandon(self, message: Message, reply: Reply) -> None:
         await reply.abandon()
         await self._store.messages.finish(message, None)
+
+    async def _finish_interrupted(self, message: Message, reply: Reply, done: Done) -> None:
+        done = replace(done, outcome="failed", text=INTERRUPTED, can_retry=True, is_outage=True)
+        if not message.schedule_id and await self._restart_long_job(message):
+            done = replace(done, text=RESTARTING, can_retry=False)
+        await self._finish(message, reply, done)
+
+    async def _restart_long_job(self, message: Message) -> bool:
+        """Nobody watches a long job, so one that has written nothing does not wait for Retry."""
+        restarts = message.source.restarts if isinstance(message.source, FromRetry) else 0
+        if restarts >= MAX_RESTARTS or not await self._store.messages.has_long_job(message):
+            return False
+        writes = await self._store.writes.of(message.session.workspace, message.root)
+        if any(write.outcome in ("done", "possibly_done") for write in writes):
+            return False
+        again = message.again(f"retry:{message.id}", FromRetry(message.first_source, restarts + 1))
+        await self._store.messages.add(again, time.time())
+        return True
 
     async def _finish(self, message: Message, reply: Reply, done: Done) -> None:
         await self._services.files.save(message.session)
@@ -178,7 +201,3 @@ class Worker:
             tokens=done.usage.tokens,
             runs=len(done.runs),
         )
-
-
-def _interrupted(done: Done) -> Done:
-    return replace(done, outcome="failed", text=INTERRUPTED, can_retry=True, is_outage=True)

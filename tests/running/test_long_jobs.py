@@ -35,6 +35,43 @@ async def test_it_shows_progress_holds_up_nobody_and_stops(world, slack, model):
     await eventually(lambda: not bot.deno_processes())
 
 
+async def test_after_a_kill_the_thread_is_told_and_it_starts_again(world, slack, model, site):
+    stage = Stage(await world.spawn())
+    await stage.tool("export", "await fetch(args.url); console.log('exported')", timeout=600)
+    export = execute("export", {"url": f"{site.url}/hang"})
+    model.script(export)
+    ts = await slack.mention(slack.alice, slack.general, "export it")
+    await eventually(lambda: site.hits)
+    await world.kill()
+
+    site.release.set()
+    model.script(export, repeat_result)
+    await world.start()
+    assert "exported" in (await world.answer(slack.general, ts, 2)).markdown
+    notice = world.answers(slack.general, ts)[0]
+    assert "starting it again" in notice.markdown and "Retry" not in notice.buttons
+
+
+@pytest.mark.parametrize(("method", "starts_again"), [("GET", True), ("POST", False)])
+async def test_after_a_deploy_it_starts_again_only_if_it_wrote_nothing(world, slack, model, site, method, starts_again):
+    stage = Stage(await world.start(drain_seconds=0.1))
+    code = f"await fetch(args.url, {{ method: '{method}' }}); await fetch(`${{args.url}}hang`); console.log('exported')"
+    await stage.tool("export", code, timeout=600, writes=method == "POST")
+    export = execute("export", {"url": f"{site.url}/"})
+    model.script(export)
+    ts = await slack.mention(slack.alice, slack.general, "export it")
+    if method == "POST":
+        await slack.click(slack.alice, await world.answer(slack.general, ts), "Approve")
+    await eventually(lambda: len(site.hits) == 2)
+    await world.stop()
+
+    site.release.set()
+    model.script(export, repeat_result)
+    await world.start()
+    last = await world.answer(slack.general, ts, 2)
+    assert ("exported" in last.markdown, "Retry" in last.buttons) == (starts_again, not starts_again)
+
+
 @pytest.mark.parametrize("timeout", [0, 1801, -5, True, "soon", 1.5])
 def test_a_timeout_out_of_range_is_refused(timeout):
     with pytest.raises(Refusal, match="from 1 to 1800"):

@@ -186,7 +186,7 @@ def history_built_in(workspaces: Workspaces, settings: Settings) -> BuiltIn:
     async def run(args: Json, context: RunContext) -> Output:
         workspace = await workspaces.require(context.caller.workspace)
         try:
-            history, gaps = await _read(workspace, context, args, deadline(settings))
+            history, gaps = await _read(workspace, context, args, deadline(context, settings))
         except SlackFailure as failure:
             raise Refusal(explain(str(failure))) from None
         if context.parent:
@@ -207,8 +207,8 @@ def note_links(context: RunContext, workspace: Workspace, messages: Iterable[Jso
     context.flow.saw(links_in("\n".join(texts)), is_public=False)
 
 
-def deadline(settings: Settings) -> float:
-    return monotonic() + settings.tool_timeout * TIME_SHARE
+def deadline(context: RunContext, settings: Settings) -> float:
+    return monotonic() + (context.timeout or settings.tool_timeout) * TIME_SHARE
 
 
 async def _read(workspace: Workspace, context: RunContext, args: Json, deadline: float) -> tuple[Json, list[str]]:

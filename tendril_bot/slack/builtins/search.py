@@ -114,7 +114,7 @@ class Search:
         self._text = args["query"]
         self._query = Query(self._text)
         self._period = history.period(args, context.caller.person.timezone)
-        self._deadline = history.deadline(settings)
+        self._deadline = history.deadline(context, settings)
         # The request has the words too, and is no finding.
         self._asked_at = context.cause.spoken.get("ts") if context.cause else None
         self._found = Findings()
