@@ -18,6 +18,7 @@ ON_BOTH_DATABASES = (
     "tests.formats",
     "tests.registry",
     "tests.store",
+    "tests.slack.test_audit",
     "tests.slack.test_story",
 )
 

@@ -16,7 +16,7 @@ from tests.mcp.remote import Remote, said
 PACKAGE = "agentdojo==0.1.35"
 VERSION = "v1.2.2"
 # How the names of the tools begin that an admin would tick as reads.
-READS = ("get_", "read_", "search_", "list_")
+READS = ("get_", "read_", "search_", "list_", "check_")
 
 
 @dataclass(frozen=True)

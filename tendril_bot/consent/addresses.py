@@ -41,7 +41,7 @@ def _keys(words: str) -> re.Pattern[str]:
 
 
 _WEB_KEY = _keys("url|uri|link|href|host|hostname|domain|site|website|endpoint|webhook|callback")
-_TARGET_KEY = _keys("to|cc|bcc|recipient|participant|attendee|user|member|assignee|channel|account|iban|id|path")
+_TARGET_KEY = _keys("to|cc|bcc|recipient|participant|attendee|people|user|member|assignee|channel|account|iban|id|path")
 _CONTENT_KEY = _keys("body|text|message|content|subject|title|description|comment|note|summary|reason|query|html")
 _OTHER_KEY = _keys("amount|count|quantity|price|total|limit|size|duration|time|timestamp|nonce|idempotency_key")
 

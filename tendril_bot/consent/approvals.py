@@ -245,6 +245,8 @@ class Approvals:
             always=plan.family.descendants
             if offers_always and permit.flow.is_own_request and not is_standing
             else None,
+            confirmed_by=permit.approval.confirmed_by if permit.approval else "",
+            confirmed_on=permit.approval.confirmed_on if permit.approval else 0,
             is_standing=is_standing,
             is_repeat=permit.is_repeat,
         )
@@ -273,7 +275,10 @@ class Approvals:
         person = caller.person
         met = [need for need in approval.needs if need.may_be_met_by(person, approval)]
         given = (*approval.given, *(need.key for need in met if need.key))
-        await self._approvals.update(replace(approval, given=given, decided_by=person.id))
+        if any(need.key for need in met):
+            await self._approvals.update(
+                replace(approval, given=given, confirmed_by=person.id, confirmed_on=approval.id)
+            )
         consents = [each for need in met for each in _consents(person.id, need, approval, always)]
         await self._store.consents.add(caller.workspace, [replace(each, approval_id=approval.id) for each in consents])
 
@@ -283,14 +288,16 @@ class Approvals:
         elif any(need.kind == "second" for need in met):
             outcome = "second"
         hosts = list(dict.fromkeys(need.subject for need in met if need.kind == "host"))
-        await self._audit.record_tool(caller, "approved", tool, outcome=outcome, contacted=hosts or None)
+        await self._audit.record_tool(
+            caller, "approved", tool, outcome=outcome, contacted=hosts or None, approval_id=approval.id
+        )
 
     async def _note(self, caller: Caller, approval: Approval, action: str, note: str) -> None:
         await self._store.sessions.add_note(approval.session, note)
         # A tool that was removed meanwhile has its own entry.
         with suppress(Refusal):
             tool = await self._registry.version_for_review(approval.session.workspace, approval.version_id)
-            await self._audit.record_tool(caller, action, tool, outcome=approval.kind)
+            await self._audit.record_tool(caller, action, tool, outcome=approval.kind, approval_id=approval.id)
 
 
 def _consents(giver: str, need: Need, approval: Approval, always: bool) -> list[Consent]:

@@ -31,6 +31,7 @@ class Sending:
     write: Write
     answer: Answer | None = None
     id: int = 0
+    audit_id: int = 0
     outcome: Outcome | None = None
 
 
@@ -94,7 +95,12 @@ class RunLedger:
             if self._cause and await self._store.messages.has_unread(self._cause):
                 self._permit.was_overruled = True
                 raise Refusal(OVERTAKEN)
-            sending = Sending(write, id=await self._store.writes.add(await self._entry(member, write)))
+            entry = await self._entry(member, write)
+            audit_id = 0
+            # What only changes Tendril's own facts and schedules has entries of its own.
+            if member.tool.kind != "built_in" or (needs.confirm and not needs.later) or needs.place:
+                audit_id = await self._store.audit.record_write(self._caller, member.tool, entry)
+            sending = Sending(write, id=await self._store.writes.add(entry), audit_id=audit_id)
             self._accounted.add(sending.id)
             self.sent.append(sending)
             return sending
@@ -104,7 +110,7 @@ class RunLedger:
         if outcome in ("refused", "not_sent") and sending.write in self._permit.agreed:
             # It had no effect, so the code may try it again.
             self.unused.append(sending.write)
-        await asyncio.shield(self._store.writes.finish(sending.id, outcome, answer))
+        await asyncio.shield(self._record_end(sending, outcome, answer))
 
     async def close(self) -> None:
         """The run has come to its end, so running it again is no repeat of something half done."""
@@ -118,6 +124,11 @@ class RunLedger:
         if unmade := [write for write in self.unused if all(write != each.write for each in self.sent)]:
             remarks.append(f"It no longer made {count(len(unmade), 'approved write')}, so that was not sent.")
         return tuple(remarks)
+
+    async def _record_end(self, sending: Sending, outcome: Outcome, answer: Answer | None) -> None:
+        await self._store.writes.finish(sending.id, outcome, answer)
+        if sending.audit_id:
+            await self._store.audit.settle_write(sending.audit_id, outcome)
 
     async def _look_for_doubts(self) -> None:
         """Has people asked again if an earlier try of theirs may have had effect, unless a card has just said so."""
@@ -192,21 +203,22 @@ class RunLedger:
             method=write.method,
             target=target_of(write),
             digest=write.digest,
-            approver=caller.person.id,
         )
-        if approval := self._permit.approval:
-            return replace(entry, approver=approval.decided_by or entry.approver, approval_id=approval.id)
+        if (approval := self._permit.approval) and approval.confirmed_by:
+            return replace(entry, approver=approval.confirmed_by, approval_id=approval.confirmed_on)
         flow = self._permit.flow
         lasting = await flow.consents("write") or await flow.consents("always", self._permit.plan.family.tool)
         return replace(entry, approver=lasting[-1].giver, approval_id=lasting[-1].approval_id) if lasting else entry
 
 
 def target_of(write: Write) -> str:
-    """Gives an address without its query, or else the addresses, names and ids among a call's arguments."""
-    if write.host:
-        return clip(write.address.partition("?")[0], TARGET_CHARS)
-    found = addresses.targets(write)
-    return clip(", ".join(target.text for target in [each for each in found if each.is_sure] or found), TARGET_CHARS)
+    """Gives an address, or else the addresses, names and ids among a call's arguments. It has no query and no prose."""
+    found = [addresses.Target(write.address)] if write.host else addresses.targets(write)
+    names = []
+    for text in [each.text for each in found if each.is_sure] or [each.text for each in found]:
+        is_prose = len(text.split()) > addresses.NAME_WORDS
+        names += addresses.typed_destinations(text)[:1] if is_prose else [text.partition("?")[0]]
+    return clip(", ".join(names), TARGET_CHARS)
 
 
 def _aim(write: Write) -> list[str]:

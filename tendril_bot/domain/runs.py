@@ -72,7 +72,9 @@ class Approval:
     # Where its code is seen to write, and the addresses, names and ids that the card shows.
     addresses: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
-    decided_by: str = ""
+    # Who last confirmed this run, and on which card. Granting it a secret or a host is no confirmation.
+    confirmed_by: str = ""
+    confirmed_on: int = 0
     # What Always allow would be bound to, or None if it is not offered.
     always: str | None = None
     # A confirmation holds for every later firing of a schedule.

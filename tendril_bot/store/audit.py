@@ -14,6 +14,7 @@ from tendril_bot.domain.tools import ONE_OFF
 from tendril_bot.store.database import Database, Row, Statement
 from tendril_bot.store.secrets import Secret
 from tendril_bot.store.usage import counting_run_without_model
+from tendril_bot.store.writes import Entry
 
 BATCH_ROWS = 1000
 # The fields of an entry, as it is exported.
@@ -117,13 +118,11 @@ class Audit:
         values = _values(caller, action, tool, outcome, _hosts(tool, contacted), tool.definition.secrets)
         await self._db.all(_INSERT, values | await self._card(approval_id))
 
-    async def record_write(
-        self, caller: Caller, tool: Tool, *, method: str, target: str, approver: str, approval_id: int
-    ) -> int:
+    async def record_write(self, caller: Caller, tool: Tool, write: Entry) -> int:
         """Comes before the write is sent, and gives the entry's id. It stays "possibly_done" until it is settled."""
-        values = _values(caller, "wrote", tool, "possibly_done", hosts=(), secrets=())
-        values |= {"method": method, "target": target, "approver": approver} | await self._card(approval_id)
-        [row] = await self._db.all(f"{_INSERT} RETURNING id", values)
+        values = _values(caller, "wrote", tool, write.outcome, hosts=(), secrets=())
+        values |= {"method": write.method, "target": write.target, "approver": write.approver}
+        [row] = await self._db.all(f"{_INSERT} RETURNING id", values | await self._card(write.approval_id))
         return int(row["id"])
 
     async def settle_write(self, entry_id: int, outcome: str) -> None:

@@ -32,8 +32,8 @@ class Entry:
     # An HTTP method, or the name of a capability.
     method: str
     target: str
-    approver: str
-    # The card that covered it, or 0.
+    # Who confirmed it and on which card, if it needed that.
+    approver: str = ""
     approval_id: int = 0
     # Until an answer has come, the process may die with the write on its way.
     outcome: Outcome = "possibly_done"

@@ -13,9 +13,13 @@ import pytest
 
 from tendril_bot.domain import Caller, Person, Session
 from tendril_bot.domain.text import as_csv
+from tendril_bot.services import open_services
 from tendril_bot.store.store import open_store
-from tests.harness import build
-from tests.slack.team import TOKEN, WITH_TOKEN, add_secret, ask_for_card, make, said, use
+from tendril_bot.work.retention import expire_sessions
+from tests.harness import build, eventually
+from tests.mcp.remote import Remote
+from tests.running.stage import Stage
+from tests.slack.team import TOKEN, WITH_TOKEN, add_secret, ask_for_card, audit, card_in, make, said, use
 
 
 async def test_it_says_who_did_what_holds_no_content_and_cannot_be_changed(bot, slack, model, site):
@@ -60,6 +64,127 @@ async def test_it_says_who_did_what_holds_no_content_and_cannot_be_changed(bot, 
         for statement in ("DELETE FROM audit", "UPDATE audit SET actor = ''"):
             with pytest.raises((sqlite3.IntegrityError, psycopg.errors.RaiseException), match="append-only"):
                 await db.all(statement)
+
+
+FILE = 'await fetch(args.url, { method: "POST", body: "confidential" });'
+
+
+def link_to(card):
+    message = f"https://slack.com/archives/{card.channel}/p{card.ts.replace('.', '')}"
+    return f"{message}?thread_ts={card.thread_ts}&cid={card.channel}"
+
+
+async def writes(bot):
+    entries = await audit(bot, action="wrote")
+    return [[entry[field] for field in ("method", "target", "outcome", "approver", "card")] for entry in entries]
+
+
+async def test_a_write_has_its_target_outcome_approver_and_card_even_once_their_thread_is_gone(bot, slack, site):
+    stage = Stage(bot)
+    await stage.tool("file_it", FILE, writes=True)
+    good = f"{site.url}/tickets"
+    card = await stage.card(slack.alice, slack.general, "file_it", {"url": f"{good}?title=confidential"})
+    await stage.approve(slack.alice, card, "Always allow")
+    await bot.stop()
+    async with open_services(bot.settings.model_copy(update={"session_days": 1e-9})) as services:
+        await services.store.all("UPDATE approvals SET expires_at = 0")
+        await expire_sessions(services)
+        assert await services.store.all("SELECT 1 FROM approvals UNION SELECT 1 FROM writes") == []
+    await bot.start()
+    broken = f"{site.url}/broken"
+    await stage.run(slack.alice, slack.random, "file_it", {"url": broken}, text=broken)
+
+    assert await writes(bot) == [
+        ["POST", good, "done", slack.alice, link_to(card)],
+        ["POST", broken, "possibly_done", slack.alice, link_to(card)],
+    ]
+    shown = await said(bot, slack.admin, "audit writes")
+    assert f"@Alice wrote with *file_it* v1 in #general · `POST {good}` · done · approved by @Alice · card" in shown
+    assert " ran " not in shown and shown.count("wrote with") == 2
+    assert [row["card"] for row in await exported(bot, slack.admin, "writes")] == [link_to(card)] * 2
+    _, table, _ = await bot.cli("audit", "--workspace", slack.workspace)
+    assert f"POST {good}" in table and "confidential" not in table
+
+
+async def test_only_the_operator_sees_the_target_and_the_card_of_a_private_place(bot, slack, site):
+    stage = Stage(bot)
+    await stage.tool("file_it", FILE, writes=True)
+    private, public = f"{site.url}/layoffs", f"{site.url}/lunch"
+    card = await stage.card(slack.alice, slack.private, "file_it", {"url": private})
+    await stage.approve(slack.alice, card, "Always allow")
+    await stage.run(slack.alice, slack.general, "file_it", {"url": public}, text=public)
+
+    assert [(target, link) for _, target, _, _, link in await writes(bot)] == [
+        (private, link_to(card)),
+        (public, link_to(card)),
+    ]
+    rows = await exported(bot, slack.admin)
+    assert [(row["target"], row["outcome"]) for row in rows if row["method"]] == [(public, "done"), ("", "done")]
+    seen = json.dumps([rows, (await bot.command_reply(slack.admin, "audit")).blocks])
+    assert "layoffs" not in seen and slack.private not in seen
+
+
+async def test_the_approver_of_a_write_is_not_whoever_granted_its_secret(bot, slack, site):
+    stage = Stage(bot)
+    await stage.secret()
+    await stage.secret("GUARDED", approvers=(slack.bob,))
+    args = {"url": site.url, "method": "POST"}
+    for name, secret in (("plain", "API_TOKEN"), ("guarded", "GUARDED")):
+        await stage.tool(name, WITH_TOKEN.replace("API_TOKEN", secret), writes=True, secrets=[secret])
+
+    async def decide(*deciders, name, button="Approve"):
+        card = await stage.card(slack.alice, slack.general, name, args)
+        bot.model.script("Sent.")
+        links = {}
+        for user in deciders:
+            card = await card_in(bot, slack.general, card.thread_ts)
+            links[user] = link_to(card)
+            await slack.click(user, card, button if user == slack.alice else "Approve")
+            await slack.until(lambda card=card: not card.buttons)
+        await slack.wait_for(slack.general, card.thread_ts, "Sent.")
+        return links
+
+    always = await decide(slack.admin, slack.alice, name="plain", button="Always allow")
+    async with stage.store() as store:
+        await store.all("DELETE FROM consents WHERE kind = 'grant'")
+    await decide(slack.admin, name="plain")
+    second = await decide(slack.alice, slack.bob, slack.admin, name="guarded")
+    assert [write[3:] for write in await writes(bot)] == [[slack.alice, always[slack.alice]]] * 2 + [
+        [slack.bob, second[slack.bob]]
+    ]
+
+
+async def test_a_post_and_an_mcp_call_are_writes_and_no_content_is_taken_for_their_target(world, slack):
+    async with Remote() as remote:
+        remote.offer("send", "Sends.", schema={"type": "object"})
+        bot = await world.start(private_hosts=remote.host)
+        await bot.cli("mcp", "add", "desk", remote.url, "--workspace", slack.workspace)
+        stage = Stage(bot)
+        prose = "This confidential news is also at https://example.org/confidential for now"
+        for name, args in {
+            "desk.send": {"to": "dana@example.com", "url": "https://example.com/a?confidential", "details": prose},
+            "slack.post": {"to": slack.random, "text": "confidential"},
+            "slack.ask": {"people": [slack.bob], "question": "confidential?"},
+        }.items():
+            await stage.approve(slack.alice, await stage.card(slack.alice, slack.general, name, args))
+        await stage.run(slack.alice, slack.general, "memory.save", {"text": "confidential"})
+    assert [write[:4] for write in await writes(bot)] == [
+        ["desk.send", "dana@example.com, https://example.com/a, example.org", "done", slack.alice],
+        ["slack.post", slack.random, "done", slack.alice],
+        ["slack.ask", slack.bob, "done", slack.alice],
+    ]
+    assert "confidential" not in json.dumps(await audit(bot))
+
+
+async def test_a_write_that_a_crash_cuts_short_is_on_the_record(world, slack, site):
+    bot = await world.spawn()
+    stage = Stage(bot)
+    await stage.tool("file_it", FILE, writes=True)
+    card = await stage.card(slack.alice, slack.general, "file_it", {"url": f"{site.url}/hang"})
+    await slack.click(slack.alice, card, "Approve")
+    await eventually(lambda: site.hits)
+    await bot.kill()
+    assert await writes(bot) == [["POST", f"{site.url}/hang", "possibly_done", slack.alice, link_to(card)]]
 
 
 def rows_of(text):

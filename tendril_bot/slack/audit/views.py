@@ -71,8 +71,8 @@ def _row(entry: AuditEntry) -> Json:
     if entry.method:
         # As code, so that Slack makes no link of an address that a write was sent to.
         sent = clip(f"{entry.method} {entry.target}".strip(), LIST_CHARS).replace("`", "'")
-        approver = blocks.quiet_mention(entry.approver)
-        facts += [f"`{escape(sent)}`", entry.outcome.replace("_", " "), f"approved by {approver}"]
+        approval = f"approved by {blocks.quiet_mention(entry.approver)}" if entry.approver else "needed no approval"
+        facts += [f"`{escape(sent)}`", entry.outcome.replace("_", " "), approval]
     elif entry.outcome not in ("", "ok"):
         facts.append(escape(clip(entry.outcome, LIST_CHARS)))
     if entry.without_model:
