@@ -7,6 +7,7 @@ and the faults. Where exactly a fault strikes is up to the machine.
 import argparse
 import asyncio
 import json
+import logging
 import random
 import re
 import tempfile
@@ -271,4 +272,6 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=6, help="faults of each kind")
     parser.add_argument("--rate", type=float, default=10, help="events a second")
     parser.add_argument("--fault-seconds", type=float, default=4, help="how long the model or the database is away")
+    # This process has a pool too, which would report each try to reach a database that is away.
+    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
     asyncio.run(main(**vars(parser.parse_args())))

@@ -114,6 +114,8 @@ class Database:
         Unlike a transaction, it holds no lock while the event loop is busy, so it suits the path of every turn.
         If `guard` gives no row, nothing else runs and the result is None. `keys` are as in `transaction`.
         """
+        if not (statements or guard):
+            return []
         connection = self._connection(self.driver.durable if durable else self.driver.ordinary)
         return await self.once_possible(lambda: connection.fetch_all(statements, guard, keys))
 

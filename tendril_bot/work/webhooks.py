@@ -27,14 +27,15 @@ FORM = "application/x-www-form-urlencoded"
 
 def webhook_route(services: Services) -> web.RouteDef:
     async def receive(request: web.Request) -> web.Response:
-        schedule = await services.store.schedules.at_hook(request.match_info["hook"])
-        if schedule is None:
-            raise web.HTTPNotFound
         try:
             async with asyncio.timeout(READ_SECONDS):
                 body = await request.clone(client_max_size=services.settings.webhook_kb * 1024).read()
         except TimeoutError:
             raise web.HTTPRequestTimeout from None
+        # With the body in hand, the event outlasts a database outage even if its sender hangs up.
+        schedule = await services.store.schedules.at_hook(request.match_info["hook"])
+        if schedule is None:
+            raise web.HTTPNotFound
         await _fire(services, schedule, request, body)
         # Linear takes no other status for a success.
         return web.Response(text="ok")

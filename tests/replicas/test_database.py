@@ -8,6 +8,7 @@ import pytest
 from tendril_bot.store import postgres as driver
 from tests.harness import build, eventually, execute, repeat_result
 from tests.replicas.test_replicas import query
+from tests.schedules.test_webhooks import SHOW, hook, send, set_secret
 from tests.slack.team import ask_for_card, make
 
 pytestmark = pytest.mark.outside
@@ -40,6 +41,17 @@ async def test_a_write_in_two_parts_outlasts_an_outage_and_is_reported(
     assert "Paid." in answer.markdown and "possibly" not in answer.markdown
     assert [path for _, path, _ in site.hits] == ["/hang", "/credit"]
     assert not any("Did not run" in each.shown for each in slack.thread(slack.general, card.thread_ts))
+
+
+async def test_a_webhook_whose_sender_gives_up_during_an_outage_still_fires(world, slack, postgres, unused_tcp_port):
+    await world.start(port=unused_tcp_port, public_url=f"http://127.0.0.1:{unused_tcp_port}")
+    await set_secret(world)
+    await make(world, slack.alice, slack.general, "show", SHOW)
+    url, thread = await hook(world, tool="show")
+    async with postgres.away():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(send(url, b'{"n": 7}'), 0.5)
+    await slack.wait_for(slack.general, thread, '{"n":7}', timeout=30)
 
 
 async def answer_a_burst(cluster, count):

@@ -12,8 +12,8 @@ from tendril_bot.services import Services
 from tendril_bot.slack.api.client import SlackDown, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspaces
 from tendril_bot.slack.delivery.outgoing import OutgoingFiles
+from tendril_bot.slack.delivery.retrier import TokenRefused
 from tendril_bot.slack.delivery.sender import Sender
-from tendril_bot.slack.delivery.tries import TokenRefused
 from tendril_bot.store.database import Row
 from tendril_bot.store.deliveries import Delivery, Fate, Post, SessionStatus, Upload
 from tendril_bot.store.queue import Slots

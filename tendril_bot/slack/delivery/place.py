@@ -11,7 +11,7 @@ import structlog
 from tendril_bot.domain import Json, Message, Session, is_person
 from tendril_bot.slack.api.client import SlackFailure, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
-from tendril_bot.slack.delivery.tries import TRIES, Tries
+from tendril_bot.slack.delivery.retrier import TRIES, Retrier
 from tendril_bot.slack.views import blocks
 from tendril_bot.store.deliveries import Delivery, Payload, SessionStatus
 
@@ -29,10 +29,10 @@ Matcher = Callable[[Json], bool]
 
 
 class PostingPlace:
-    def __init__(self, workspace: Workspace, tries: Tries, channel: str, thread: str | None, since: float) -> None:
+    def __init__(self, workspace: Workspace, retrier: Retrier, channel: str, thread: str | None, since: float) -> None:
         self._workspace = workspace
         self._client = workspace.client
-        self._tries = tries
+        self._retrier = retrier
         # A user id means that person's DM.
         self.channel = channel
         self.thread = thread
@@ -45,14 +45,14 @@ class PostingPlace:
         """Posts a message unless a copy is there already, and gives where it is."""
 
         async def attempt() -> Json:
-            if self._tries.maybe_sent and (found := await self.find(is_copy or self.is_copy_of(message))):
+            if self._retrier.maybe_sent and (found := await self.find(is_copy or self.is_copy_of(message))):
                 return {"channel": self.channel, "ts": found["ts"]}
             return await self._send(message, broadcast)
 
-        return await self._tries.of(what, attempt, limit)
+        return await self._retrier.call(what, attempt, limit)
 
     async def delete(self, ts: str) -> None:
-        await self._tries.of("a deletion", lambda: self._client.call("chat.delete", channel=self.channel, ts=ts))
+        await self._retrier.call("a deletion", lambda: self._client.call("chat.delete", channel=self.channel, ts=ts))
 
     async def find(self, is_it: Matcher) -> Json | None:
         """Gives one of our own messages here. Where Slack does not let us look, it gives None."""
@@ -64,7 +64,7 @@ class PostingPlace:
             return None
 
         with suppress(SlackRefused):
-            return await self._tries.of("a search for an earlier post", look)
+            return await self._retrier.call("a search for an earlier post", look)
         return None
 
     def is_copy_of(self, message: Json) -> Matcher:

@@ -6,7 +6,7 @@ from tendril_bot.domain import Json
 from tendril_bot.slack.api.client import SlackDown, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.delivery.place import THREAD_GONE, PostingPlace
-from tendril_bot.slack.delivery.tries import FALLBACK_TRIES, TRIES, KeepsFailing, Tries
+from tendril_bot.slack.delivery.retrier import FALLBACK_TRIES, TRIES, KeepsFailing, Retrier
 from tendril_bot.slack.views import blocks, mrkdwn
 from tendril_bot.store.deliveries import Addressed, Post
 
@@ -25,12 +25,12 @@ CLOSED = (
 
 
 class Poster:
-    def __init__(self, workspace: Workspace, tries: Tries, post: Post) -> None:
+    def __init__(self, workspace: Workspace, retrier: Retrier, post: Post) -> None:
         self._workspace = workspace
         self._client = workspace.client
-        self._tries = tries
+        self._retrier = retrier
         self._post = post
-        self._place = PostingPlace(workspace, tries, post.channel, post.thread, since=post.at)
+        self._place = PostingPlace(workspace, retrier, post.channel, post.thread, since=post.at)
 
     async def deliver(self) -> Json | None:
         """Gives where the message is, if it can be edited there. Raises `SlackRefused` if Slack took no form of it."""
@@ -53,10 +53,10 @@ class Poster:
     async def _respond(self, url: str) -> bool:
         """Gives False if the URL has lapsed or keeps failing. The person's DM is then used, which is as private."""
         message = mrkdwn.without_markdown(self._post.message)
-        if self._tries.maybe_sent and await self._place.find(self._is_copy):
+        if self._retrier.maybe_sent and await self._place.find(self._is_copy):
             return True
         try:
-            await self._tries.of("a private reply", lambda: self._client.respond(url, **message), FALLBACK_TRIES)
+            await self._retrier.call("a private reply", lambda: self._client.respond(url, **message), FALLBACK_TRIES)
         except SlackRefused:
             return False
         return True
@@ -66,19 +66,19 @@ class Poster:
         place = self._place
 
         async def attempt() -> None:
-            if not (self._tries.maybe_sent and await place.find(self._is_copy)):
+            if not (self._retrier.maybe_sent and await place.find(self._is_copy)):
                 await self._client.call("chat.stopStream", channel=place.channel, **ending)
 
         try:
-            await self._tries.of("the end of a stream", attempt)
+            await self._retrier.call("the end of a stream", attempt)
         except SlackRefused as refusal:
             if refusal.code != "message_not_in_streaming_state":
-                await stop_stream(self._workspace, self._tries, place.channel, ending["ts"])
+                await stop_stream(self._workspace, self._retrier, place.channel, ending["ts"])
             return False
         return True
 
     async def _say(self, place: PostingPlace, message: Json) -> Json:
-        """Tries each form in turn, and raises the last one's refusal."""
+        """Retrier each form in turn, and raises the last one's refusal."""
         try:
             return await self._send(place, message, what="a message", limit=TRIES)
         except SlackRefused as first:
@@ -104,7 +104,7 @@ class Poster:
 
     async def _redirect(self, refusal: SlackRefused) -> Json:
         post = self._post
-        their_dm = PostingPlace(self._workspace, self._tries, post.user, None, since=post.at)
+        their_dm = PostingPlace(self._workspace, self._retrier, post.user, None, since=post.at)
         why = blocks.context(f"I could not post this in <#{post.channel}> ({refusal.code}), so here it is.")
         return await self._say(their_dm, post.message | {"blocks": [why, *post.message["blocks"]]})
 
@@ -115,7 +115,7 @@ class Poster:
             words = f"Slack would not take a message that I was to post elsewhere ({refusal.code})."
         else:
             words = f"Slack would not take my message, even as plain text ({refusal.code}). Ask me for it as a file."
-        place = place_for_notices(self._workspace, self._tries, post)
+        place = place_for_notices(self._workspace, self._retrier, post)
         marker = (blocks.marker_of(post.message["blocks"]) or str(post.at)).removeprefix(blocks.MARKER)
         try:
             told = await place.post(mrkdwn.notice(words, f"{marker}:refused"), what="a notice", limit=FALLBACK_TRIES)
@@ -133,16 +133,16 @@ class Poster:
         return landed
 
 
-def place_for_notices(workspace: Workspace, tries: Tries, payload: Addressed) -> PostingPlace:
+def place_for_notices(workspace: Workspace, retrier: Retrier, payload: Addressed) -> PostingPlace:
     """Gives where a failure is reported: where the request was made, and never to another channel's readers."""
     channel, thread = payload.asked_in or (payload.channel, payload.thread)
-    return PostingPlace(workspace, tries, channel, thread, since=payload.at)
+    return PostingPlace(workspace, retrier, channel, thread, since=payload.at)
 
 
-async def stop_stream(workspace: Workspace, tries: Tries, channel: str, ts: str) -> bool:
+async def stop_stream(workspace: Workspace, retrier: Retrier, channel: str, ts: str) -> bool:
     """Ends a stream with no more text. Gives whether it was still open."""
     try:
-        await tries.of(
+        await retrier.call(
             "the end of a stream",
             lambda: workspace.client.call("chat.stopStream", channel=channel, ts=ts),
             FALLBACK_TRIES,

@@ -15,7 +15,7 @@ from tendril_bot.slack.approvals.views import settled_card
 from tendril_bot.slack.delivery.outgoing import OutgoingFiles
 from tendril_bot.slack.delivery.place import THREAD_GONE, PostingPlace, is_deleted, is_marked
 from tendril_bot.slack.delivery.posting import Poster, place_for_notices, stop_stream
-from tendril_bot.slack.delivery.tries import FALLBACK_TRIES, KeepsFailing, Tries
+from tendril_bot.slack.delivery.retrier import FALLBACK_TRIES, KeepsFailing, Retrier
 from tendril_bot.slack.views import blocks, mrkdwn, status
 from tendril_bot.store.deliveries import Edit, Payload, Post, Remove, SessionStatus, SettleCard, Unstream, Upload
 
@@ -25,14 +25,14 @@ STREAM_SKEW_SECONDS = 60
 
 
 class Uploader:
-    def __init__(self, workspace: Workspace, tries: Tries, settings: Settings, upload: Upload) -> None:
+    def __init__(self, workspace: Workspace, retrier: Retrier, settings: Settings, upload: Upload) -> None:
         self._workspace = workspace
         self._client = workspace.client
-        self._tries = tries
+        self._retrier = retrier
         self._settings = settings
         self._upload = upload
         self._name = PurePosixPath(upload.path).name
-        self._place = PostingPlace(workspace, tries, upload.channel, upload.thread, since=upload.at)
+        self._place = PostingPlace(workspace, retrier, upload.channel, upload.thread, since=upload.at)
 
     async def deliver(self) -> None:
         upload = self._upload
@@ -46,7 +46,7 @@ class Uploader:
         except SlackRefused as refusal:
             cause = f"Slack refused it ({refusal.code})."
         notice = mrkdwn.notice(f"I could not attach {upload.path}. {cause}", f"{upload.at}:unattached")
-        await place_for_notices(self._workspace, self._tries, upload).post(notice, what="a notice")
+        await place_for_notices(self._workspace, self._retrier, upload).post(notice, what="a notice")
 
     async def _keep_trying(self) -> None:
         """An outage is waited out. An upload that fails while Slack answers other calls may never work."""
@@ -57,7 +57,7 @@ class Uploader:
         deadline = time.monotonic() + self._settings.upload_seconds
         for failures in itertools.count():
             try:
-                await self._tries.of("a file", lambda: self._share(data), limit=1)
+                await self._retrier.call("a file", lambda: self._share(data), limit=1)
                 return
             except KeepsFailing as failure:
                 if time.monotonic() >= deadline:
@@ -70,7 +70,7 @@ class Uploader:
         if is_person(place.channel):
             # An upload needs the DM's own id. Without the scope to ask for it, only a post reveals it.
             await place.post(mrkdwn.notice(f"Here is {self._name}.", f"{self._upload.at}:file"), what="a notice")
-        if self._tries.maybe_sent and await place.find(lambda message: self._holds(message, data)):
+        if self._retrier.maybe_sent and await place.find(lambda message: self._holds(message, data)):
             return
         slot = await self._client.call("files.getUploadURLExternal", filename=self._name, length=len(data))
         await self._client.post_to(slot["upload_url"], data=data, timeout=FILE_TIMEOUT)
@@ -96,8 +96,8 @@ class Sender:
         self._settings = settings
         self._deliveries = workspace.deliveries
         self._payload = payload
-        self._tries = Tries(workspace.client, payload, maybe_sent)
-        self._place = PostingPlace(workspace, self._tries, payload.channel, payload.thread, since=payload.at)
+        self._retrier = Retrier(workspace.client, payload, maybe_sent)
+        self._place = PostingPlace(workspace, self._retrier, payload.channel, payload.thread, since=payload.at)
 
     async def deliver(self) -> Json | None:
         """Gives where a posted message is.
@@ -106,9 +106,9 @@ class Sender:
         """
         match payload := self._payload:
             case Post():
-                return await Poster(self._workspace, self._tries, payload).deliver()
+                return await Poster(self._workspace, self._retrier, payload).deliver()
             case Upload():
-                await Uploader(self._workspace, self._tries, self._settings, payload).deliver()
+                await Uploader(self._workspace, self._retrier, self._settings, payload).deliver()
             case Edit():
                 await self._edit(payload)
             case Remove():
@@ -145,11 +145,11 @@ class Sender:
             await self._client.call("chat.update", channel=channel, ts=ts, **form)
 
         try:
-            await self._tries.of("an edit", lambda: send(message))
+            await self._retrier.call("an edit", lambda: send(message))
         except SlackRefused as refusal:
             if refusal.code not in BAD_BLOCKS and not isinstance(refusal, KeepsFailing):
                 raise
-            await self._tries.of("a plainer edit", lambda: send(message | {"blocks": []}), FALLBACK_TRIES)
+            await self._retrier.call("a plainer edit", lambda: send(message | {"blocks": []}), FALLBACK_TRIES)
 
     async def _remove(self, removal: Remove) -> None:
         if removal.ts:
@@ -165,7 +165,7 @@ class Sender:
     async def _unstream(self, unstream: Unstream) -> None:
         place = self._place
         if unstream.ts:
-            await stop_stream(self._workspace, self._tries, place.channel, unstream.ts)
+            await stop_stream(self._workspace, self._retrier, place.channel, unstream.ts)
             await place.delete(unstream.ts)
             return
 
@@ -174,7 +174,7 @@ class Sender:
             return is_bare and float(message["ts"]) >= unstream.began - STREAM_SKEW_SECONDS
 
         if found := await place.find(may_be_it):
-            was_open = await stop_stream(self._workspace, self._tries, place.channel, found["ts"])
+            was_open = await stop_stream(self._workspace, self._retrier, place.channel, found["ts"])
             # An older message that is not streaming is somebody's answer.
             if was_open or float(found["ts"]) >= unstream.began:
                 await place.delete(found["ts"])
@@ -188,7 +188,7 @@ class Sender:
             await self._client.call("agents.sessions.setStatus", **place, **change.status)
 
         try:
-            await self._tries.of("a session's status", send, FALLBACK_TRIES)
+            await self._retrier.call("a session's status", send, FALLBACK_TRIES)
         except SlackRefused as refusal:
             if refusal.code in NO_AGENT_VIEW:
                 self._workspace.has_agent_view = False

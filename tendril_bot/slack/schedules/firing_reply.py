@@ -101,7 +101,7 @@ class FiringReply:
         if isinstance(failure := self._message.first_source, FromRepair):
             await self._reply.finish(done)
             await self._offer_repair(failure, done)
-        elif done.outcome == "failed" and await self._services.store.once_possible(lambda: self._ask_for_repair(done)):
+        elif done.outcome == "failed" and await self._ask_for_repair(done):
             await self._reply.finish(replace(done, text=f"{done.text} {REPAIRING}"))
         else:
             await self._reply.finish(done)
@@ -118,7 +118,7 @@ class FiringReply:
     async def _schedule(self) -> Schedule | None:
         store = self._services.store
         schedule_id = self._message.schedule_id or 0
-        return await store.once_possible(lambda: store.schedules.get(self._message.session.workspace, schedule_id))
+        return await store.schedules.get(self._message.session.workspace, schedule_id)
 
     async def _pause(self, schedule: Schedule, reason: PauseReason) -> None:
         """Pauses the schedule and tells its owner that it did, but nothing of what it does or found."""

@@ -29,8 +29,8 @@ class TokenRefused(Exception):
     """Nothing can be delivered until the workspace has a new token. No fallback catches this."""
 
 
-class Tries:
-    """The tries of one delivery."""
+class Retrier:
+    """Makes the calls of one delivery."""
 
     def __init__(self, client: SlackClient, payload: Payload, maybe_sent: bool) -> None:
         self._client = client
@@ -38,7 +38,7 @@ class Tries:
         # Whether some earlier call may have had effect, so that the next must look before it sends.
         self.maybe_sent = maybe_sent
 
-    async def of(self, what: str, attempt: Callable[[], Awaitable[T]], limit: int = TRIES) -> T:
+    async def call(self, what: str, attempt: Callable[[], Awaitable[T]], limit: int = TRIES) -> T:
         """Raises `SlackDown` if all of Slack is down, and `SlackRefused` if it will not take this."""
         chokes = 0
         for failures in itertools.count(1):
