@@ -38,7 +38,7 @@ class Runner:
         self._approvals = approvals
         self.built_ins = BuiltInExecutor(settings, registry)
         self.executors: dict[Kind, Executor] = {
-            "script": ScriptExecutor(settings, registry, sandbox, vault),
+            "script": ScriptExecutor(db, settings, registry, sandbox, vault),
             "skill": SkillExecutor(registry),
             "built_in": self.built_ins,
         }

@@ -11,13 +11,14 @@ from tendril_bot.sandbox import Job, Result, Sandbox
 from tendril_bot.sandbox.limits import is_long
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
-from tendril_bot.store.database import require_lease
+from tendril_bot.store.database import Database, require_lease
 
 SOURCES_KEPT = 64
 
 
 class ScriptExecutor:
-    def __init__(self, settings: Settings, registry: Registry, sandbox: Sandbox, vault: Vault) -> None:
+    def __init__(self, db: Database, settings: Settings, registry: Registry, sandbox: Sandbox, vault: Vault) -> None:
+        self._db = db
         self._settings = settings
         self._registry = registry
         self._sandbox = sandbox
@@ -51,6 +52,7 @@ class ScriptExecutor:
             is_child=context.parent is not None,
             timezone=caller.person.timezone,
             timeout=context.timeout,
+            is_held_up=self._db.is_failing,
             progress=context.progress,
             watch=context.watch,
         )

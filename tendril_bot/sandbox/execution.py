@@ -175,7 +175,7 @@ async def execute(
     order = {"code": job.code, "pins": _pins(process, record), "adapters": needed}
     process.run(order | {"args": json.dumps(job.args), "isCalled": job.is_child})
     try:
-        limit = await _supervise(process, folder, before, settings)
+        limit = await _supervise(process, job, folder, before, settings)
     finally:
         process.kill()
         line.close()
@@ -197,8 +197,8 @@ async def execute(
     )
 
 
-async def _supervise(process: Process, folder: Folder, before: Listing, settings: Settings) -> Limit | None:
-    watcher = asyncio.create_task(watch(process.pid, folder, before, settings))
+async def _supervise(process: Process, job: Job, folder: Folder, before: Listing, settings: Settings) -> Limit | None:
+    watcher = asyncio.create_task(watch(process.pid, folder, before, settings, job.is_held_up))
     try:
         await asyncio.wait([process.life, watcher], return_when=asyncio.FIRST_COMPLETED)
         return watcher.result() if watcher.done() else None

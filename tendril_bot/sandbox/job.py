@@ -42,6 +42,8 @@ class Job:
     timezone: str = "UTC"
     # In place of the operator's time limit.
     timeout: int | None = None
+    # Its clock stands still meanwhile, so that an outage of ours does not end it between two writes.
+    is_held_up: Callable[[], bool] = lambda: False
     progress: Callable[[str], None] = lambda text: None
     # The gateway builds each once, and passes every request through them in order.
     authorizers: Sequence[Callable[[Scrubber], Authorizer]] = ()

@@ -7,6 +7,7 @@ import re
 import resource
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -93,11 +94,13 @@ def confine(pid: int, settings: Settings) -> None:
             resource.prlimit(pid, kind, (amount, amount + grace))
 
 
-async def watch(pid: int, folder: Folder, before: Listing, settings: Settings) -> Limit:
+async def watch(pid: int, folder: Folder, before: Listing, settings: Settings, is_held_up: Callable[[], bool]) -> Limit:
     """Returns once the process has passed a limit."""
     deadline = asyncio.get_running_loop().time() + settings.tool_timeout
     while (left := deadline - asyncio.get_running_loop().time()) > 0:
         await asyncio.sleep(min(left, _WATCH_SECONDS))
+        if is_held_up():
+            deadline = asyncio.get_running_loop().time() + left
         if limit := await asyncio.to_thread(_inspect, pid, folder, before, settings):
             return limit
     return "tool_timeout"

@@ -88,7 +88,7 @@ class Database:
         self.driver = driver
         # The service sets it. A command would rather say at once that the database is failing.
         self.waits_out_outages = False
-        self._is_failing = False
+        self._waiting = 0
         self._transactions: dict[asyncio.Task[Any] | None, _Transaction] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -174,23 +174,26 @@ class Database:
         Each statement does this by itself. A transaction that an outage breaks off needs it, to be done again whole.
         """
         failures = 0
-        while True:
-            try:
-                result = await work()
-            except self.driver.errors as error:
-                is_in_transaction = asyncio.current_task() in self._transactions
-                if is_in_transaction or not (self.waits_out_outages and self.driver.is_outage(error)):
-                    raise
-                if not self._is_failing:
-                    log.error("the database is failing; work waits for it", reason=str(error))
-                self._is_failing = True
-                await back_off(failures, FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
+        try:
+            while True:
+                try:
+                    return await work()
+                except self.driver.errors as error:
+                    is_in_transaction = asyncio.current_task() in self._transactions
+                    if is_in_transaction or not (self.waits_out_outages and self.driver.is_outage(error)):
+                        raise
+                    if not self.is_failing():
+                        log.error("the database is failing; work waits for it", reason=str(error))
+                self._waiting += not failures
                 failures += 1
-                continue
-            if failures and self._is_failing:
-                log.info("the database works again")
-                self._is_failing = False
-            return result
+                await back_off(failures - 1, FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
+        finally:
+            self._waiting -= bool(failures)
+            if failures and not self.is_failing():
+                log.info("no work waits for the database any more")
+
+    def is_failing(self) -> bool:
+        return self._waiting > 0
 
     def is_outage(self, error: BaseException | None) -> bool:
         """Says whether an error is, or arose from, a passing fault of this database or of another service."""

@@ -23,8 +23,8 @@ POOL_SIZE = 5
 # The rest are kept for what waits for no lock, such as a heartbeat.
 MAX_LOCK_HOLDERS = 3
 CONNECT_SECONDS = 5
-# How long a statement waits for a connection, and so for a server that is restarting.
-WAIT_SECONDS = 30
+# With no connection for this long, the database counts as failing.
+WAIT_SECONDS = 5
 # The server ends a transaction whose replica has frozen, since its locks hold up the others.
 IDLE_TRANSACTION_SECONDS = 15
 

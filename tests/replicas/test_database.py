@@ -22,9 +22,9 @@ console.log("Paid.");"""
 async def test_a_write_in_two_parts_outlasts_an_outage_and_is_reported(
     world, slack, model, site, postgres, monkeypatch, is_released_meanwhile
 ):
-    # The outage is then many times as long as a statement waits for a connection.
+    # The outage is longer than a statement waits for a connection, and than the tool may run.
     monkeypatch.setattr(driver, "WAIT_SECONDS", 0.3)
-    await world.start(replica_timeout=2)
+    await world.start(replica_timeout=2, tool_timeout=3)
     card = await ask_for_card(
         world, slack.alice, slack.general, build("pay", TWO_PARTS, {"url": site.url}, writes=True)
     )
@@ -34,7 +34,7 @@ async def test_a_write_in_two_parts_outlasts_an_outage_and_is_reported(
     async with postgres.away():
         if is_released_meanwhile:
             site.release.set()
-        await asyncio.sleep(2.5)
+        await asyncio.sleep(3.5)
     site.release.set()
 
     answer = await slack.wait_for(slack.general, card.thread_ts, "Told:", timeout=30)

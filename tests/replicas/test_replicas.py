@@ -8,8 +8,8 @@ import time
 import psycopg
 import pytest
 
-from tests.harness import build, build_fetch, eventually, execute, repeat_result
-from tests.slack.team import POST, TOKEN, WITH_TOKEN, add_secret, ask_for_card, make, said, settled, use
+from tests.harness import FETCH, build, build_fetch, eventually, execute, repeat_result
+from tests.slack.team import TOKEN, WITH_TOKEN, add_secret, ask_for_card, make, said, settled, use
 from tests.standins import say
 
 pytestmark = pytest.mark.outside
@@ -106,9 +106,9 @@ async def test_a_killed_replicas_turn_gets_retry_and_its_tool_does_not_run_again
 
 async def test_a_replica_that_was_given_up_cannot_answer_write_or_start_a_tool(cluster, world, slack, model, site):
     paused = await cluster.add()
-    await make(world, slack.alice, slack.general, "post", POST, {"url": f"{site.url}/first"})
+    await make(world, slack.alice, slack.general, "fetch_url", FETCH, {"url": f"{site.url}/first"})
     release = asyncio.Event()
-    model.script(execute("post", {"url": f"{site.url}/late"}).held(release), say("Too late.").held(release))
+    model.script(execute("fetch_url", {"url": f"{site.url}/late"}).held(release), say("Too late.").held(release))
     before = len(model.requests)
     threads = []
     for text in ("run it", "just talk"):
@@ -181,8 +181,8 @@ async def test_a_rolling_restart_loses_and_doubles_nothing(cluster, world, slack
 async def test_a_schedule_fires_once_although_every_replica_has_a_clock(cluster, world, slack, site):
     await cluster.add()
     await cluster.add()
-    answer = await make(world, slack.alice, slack.general, "post", POST, {"url": f"{site.url}/first"})
-    schedule = {"tool": "post", "args": {"url": f"{site.url}/fired"}, "cron": "0 9 1 1 *"}
+    answer = await make(world, slack.alice, slack.general, "fetch_url", FETCH, {"url": f"{site.url}/first"})
+    schedule = {"tool": "fetch_url", "args": {"url": f"{site.url}/fired"}, "cron": "0 9 1 1 *"}
     await use(world, slack.alice, slack.general, "schedule", schedule, answer.thread_ts)
     query(world, f"UPDATE schedules SET next_at = {time.time()}")
     await world.answer(slack.general, answer.thread_ts, 3)
