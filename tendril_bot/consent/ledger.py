@@ -99,7 +99,7 @@ class RunLedger:
             audit_id = 0
             # What only changes Tendril's own facts and schedules has entries of its own.
             if member.tool.kind != "built_in" or (needs.confirm and not needs.later) or needs.place:
-                audit_id = await self._store.audit.record_write(self._caller, member.tool, entry)
+                audit_id = await self._store.audit.record_write(self._caller, member.tool, member.secrets, entry)
             sending = Sending(write, id=await self._store.writes.add(entry), audit_id=audit_id)
             self._accounted.add(sending.id)
             self.sent.append(sending)

@@ -118,9 +118,10 @@ class Audit:
         values = _values(caller, action, tool, outcome, _hosts(tool, contacted), tool.definition.secrets)
         await self._db.all(_INSERT, values | await self._card(approval_id))
 
-    async def record_write(self, caller: Caller, tool: Tool, write: Entry) -> int:
+    async def record_write(self, caller: Caller, tool: Tool, secrets: Sequence[Secret], write: Entry) -> int:
         """Comes before the write is sent, and gives the entry's id. It stays "possibly_done" until it is settled."""
-        values = _values(caller, "wrote", tool, write.outcome, hosts=(), secrets=())
+        values = _values(caller, "wrote", tool, write.outcome, (), [secret.name for secret in secrets])
+        values["workspace_secrets"] = _of_workspace(secrets)
         values |= {"method": write.method, "target": write.target, "approver": write.approver}
         [row] = await self._db.all(f"{_INSERT} RETURNING id", values | await self._card(write.approval_id))
         return int(row["id"])
@@ -146,7 +147,7 @@ class Audit:
     ) -> None:
         """Records that a run "started" or "ran", with the secrets that it was really given."""
         values = _values(caller, action, tool, outcome, _hosts(tool, contacted), tool.definition.secrets)
-        values["workspace_secrets"] = json.dumps([secret.name for secret in secrets if secret.audience == EVERYONE])
+        values["workspace_secrets"] = _of_workspace(secrets)
         values["without_model"] = int(without_model)
         statements: list[Statement] = [(_INSERT, values)]
         if without_model and action == "ran":
@@ -199,6 +200,10 @@ class Audit:
         link = WebAddress().link(place["channel"], place["ts"], json.loads(copy["payload"]).get("thread"))
         is_public = (copy["channel"], copy["audience"]) == (place["channel"], EVERYONE)
         return {"approval_id": approval_id, "card": link, "is_card_public": int(is_public)}
+
+
+def _of_workspace(secrets: Sequence[Secret]) -> str:
+    return json.dumps([secret.name for secret in secrets if secret.audience == EVERYONE])
 
 
 def _hosts(tool: Tool, contacted: Sequence[str] | None) -> Sequence[str]:
