@@ -88,7 +88,6 @@ async def test_a_triggers_conditions_are_fields_of_its_form(bot, slack):
     assert (await stored(bot))[0].trigger.explain() == "On each message that contains “disk” without “resolved”"
 
 
-@pytest.mark.xfail(reason="runs do not resolve by pins yet")
 async def test_it_keeps_the_tools_that_it_calls_until_its_owner_takes_the_newer_ones(bot, slack, db):
     alice, bob, general = slack.alice, slack.bob, slack.general
     await make(bot, bob, general, "revenue", "console.log(4711)")

@@ -178,7 +178,6 @@ async def test_a_card_is_told_to_the_owner_and_its_verdict_is_the_firings(bot, s
     assert site.hits == []
 
 
-@pytest.mark.xfail(reason="there is no ledger of writes yet")
 @pytest.mark.parametrize("is_in_doubt", [False, True])
 async def test_a_restart_repeats_no_write_and_needs_a_person_only_in_the_middle_of_one(bot, slack, site, is_in_doubt):
     code = 'await fetch(args.write, { method: "POST" }); await fetch(args.read); console.log("paid");'
