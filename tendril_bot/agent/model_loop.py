@@ -152,7 +152,9 @@ class ModelLoop:
             return await self._converse(self._without_unreadable(opening))
         except Exception as error:
             is_refused = isinstance(error, failures.SafetyStop | ContextWindowOverflowException)
-            is_kept = not (is_refused or failures.is_rejection(error))
+            # A firing is asked again after an outage, and its history would grow with each try.
+            comes_again = failures.is_transient(error) and self._toolbox.scope.cause.schedule_id is not None
+            is_kept = not (is_refused or comes_again or failures.is_rejection(error))
             if not isinstance(error, Refusal):
                 self._log("the model gave no answer", error)
             raise failures.as_refusal(error, self._settings) from error.__cause__

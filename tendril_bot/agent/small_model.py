@@ -5,7 +5,6 @@ from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
 from tendril_bot.domain import Refusal
-from tendril_bot.domain.errors import Outage
 from tendril_bot.running.context import RunContext
 from tendril_bot.services import Services
 
@@ -33,12 +32,7 @@ class SmallModel:
         budgets = self._services.budgets
         async with self._places:
             await budgets.check(context.caller)
-            try:
-                reply, fault, usage = await mind.complete(instructions, text)
-            except Refusal as refusal:
-                if isinstance(refusal, Outage):
-                    context.footnote(refusal)
-                raise
+            reply, fault, usage = await mind.complete(instructions, text)
             context.footnote(usage)
             await asyncio.shield(budgets.spend(context.caller, usage))
         if fault:

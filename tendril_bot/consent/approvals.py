@@ -248,6 +248,7 @@ class Approvals:
             confirmed_by=permit.approval.confirmed_by if permit.approval else "",
             confirmed_on=permit.approval.confirmed_on if permit.approval else 0,
             is_standing=is_standing,
+            schedule=plan.needs.later.summary if plan.needs.later else "",
             is_repeat=permit.is_repeat,
         )
         async with self._store.transaction(caller.workspace):

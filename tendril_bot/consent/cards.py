@@ -84,6 +84,8 @@ def sentences(approval: Approval, evidence: Evidence, requester: str) -> list[st
     said = _subjects(approval, "exact")
     if approval.kind == "write" and not said:
         said.append(f"{requester} asked to {_what(approval, evidence)}.")
+    if approval.schedule:
+        said.append(f"The schedule would {approval.schedule}")
     if approval.is_repeat:
         said.append("An earlier try stopped after it may have sent a write, so it was possibly done. Check first.")
     if approval.kind == "write" and approval.is_standing:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from tendril_bot.consent import addresses, origins
 from tendril_bot.consent.origins import OUTSIDE, PACKAGE, WORKSPACE, may_flow, private
 from tendril_bot.consent.plan import Member
-from tendril_bot.domain import EVERYONE, PROVIDED, Ask, Caller, Invoke, Message, Request, Tool
+from tendril_bot.domain import EVERYONE, PROVIDED, Ask, Caller, Invoke, Message, Request, Tool, channel_audience
 from tendril_bot.domain.sources import FromEvent, FromPerson, FromRepair
 from tendril_bot.settings import Settings
 from tendril_bot.store.consents import Consent, ConsentKind
@@ -83,6 +83,12 @@ class Flow:
         if not holders:
             return
         await self.add(origin for found in (await self._of(holders)).values() for origin in found)
+
+    @property
+    def here(self) -> str:
+        """The channel or DM whose state a tool has, unless a schedule runs it."""
+        caller = self.caller
+        return channel_audience(caller.session.channel) if caller.audience == EVERYONE else caller.audience
 
     async def label(self, *holders: str) -> None:
         """Gives the thread's origins to what it writes."""

@@ -1,8 +1,6 @@
 """The ledger of writes: each is recorded before it is sent, and one that has finished is never sent again."""
 
 import asyncio
-import hashlib
-import json
 import re
 import uuid
 from dataclasses import dataclass, replace
@@ -47,7 +45,7 @@ class RunLedger:
         self._accounted = accounted
         self._root = self._cause.root if self._cause else uuid.uuid4().hex
         plan = permit.plan
-        self._call = hashlib.sha256(json.dumps([plan.family.tool.id, plan.args], sort_keys=True).encode()).hexdigest()
+        self._call = plan.digest
         self._earlier: list[Entry] | None = None
         self._lock = asyncio.Lock()
         self.is_rehearsal = is_rehearsal

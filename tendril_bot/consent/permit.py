@@ -158,6 +158,12 @@ class Permit:
     async def keep_for(self, schedule_id: int) -> None:
         """Gives a schedule its thread's origins, and lets its firings do what was agreed to for them."""
         schedule = holder("schedule", schedule_id)
+        if self.plan.later:
+            # A watcher goes on from its trial with these arguments, so that its first firing reports no false change.
+            tools = await self._store.states.copy(
+                self._caller.workspace, self.plan.later.digest, self.flow.here, schedule
+            )
+            await self.flow.read([holder("state", tool, self.flow.here) for tool in tools])
         await self.flow.label(schedule)
         later = self.plan.needs.later
         if later is None:

@@ -1,5 +1,7 @@
 """A run that was asked for: its version, all that this may call, and what its arguments need."""
 
+import hashlib
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -16,6 +18,8 @@ class Later:
     args: Json = field(default_factory=dict)
     pins: Mapping[str, int] = field(default_factory=dict)
     prompt: str = ""
+    # What and when, for the card.
+    summary: str = ""
     # The values of `Needs.place` that its firings may use without a confirmation.
     places: tuple[str, ...] = ()
     # People of another organisation read one of those places.
@@ -113,6 +117,11 @@ class RunPlan:
     @property
     def members(self) -> list[Member]:
         return [*self.family.walk(), *(self.later.members if self.later else ())]
+
+    @property
+    def digest(self) -> str:
+        """The same for every call of this tool with these arguments."""
+        return hashlib.sha256(json.dumps([self.family.tool.id, self.args], sort_keys=True).encode()).hexdigest()
 
     @property
     def tools(self) -> list[Tool]:

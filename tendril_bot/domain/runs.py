@@ -75,6 +75,8 @@ class Approval:
     # Who last confirmed this run, and on which card. Granting it a secret or a host is no confirmation.
     confirmed_by: str = ""
     confirmed_on: int = 0
+    # What the schedule that it sets up would do, and when.
+    schedule: str = ""
     # What Always allow would be bound to, or None if it is not offered.
     always: str | None = None
     # A confirmation holds for every later firing of a schedule.

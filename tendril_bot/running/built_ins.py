@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tendril_bot.consent.plan import Later, Needs
 from tendril_bot.domain import Definition, Json, Refusal, Tool
+from tendril_bot.domain.errors import Outage, causes
 from tendril_bot.registry import Registry
 from tendril_bot.registry.provided import Offer
 from tendril_bot.running.context import RunContext
@@ -71,6 +72,8 @@ class BuiltInExecutor:
                 output = await self._built_ins[tool.name].run(args, context)
         except Refusal as refusal:
             error = str(refusal)
+            if any(isinstance(each, Outage) for each in causes(refusal)):
+                context.footnote(Outage())
         except TimeoutError:
             context.written_to[tool.name] = None
             error = limit_message("tool_timeout", limits)

@@ -59,24 +59,24 @@ class Execution:
     async def run(self, context: RunContext) -> Run:
         plan = self.permit.plan
         origins = frozenset(private(await self.permit.flow.held()))
-        is_ok = False
+        run = None
         try:
             context = replace(context, keep_consent=self.permit.keep_for)
             run = await self._run(plan.family, plan.args, plan.needs, context)
-            is_ok = run.ok
         finally:
-            await asyncio.shield(self._wind_up(is_ok))
+            await asyncio.shield(self._wind_up(run))
         rehearsed = tuple(self.ledger.rehearsed) if self.ledger.is_rehearsal else None
         return replace(run, origins=origins, rehearsed=rehearsed, remarks=self.ledger.remarks())
 
-    async def _wind_up(self, is_ok: bool) -> None:
+    async def _wind_up(self, run: Run | None) -> None:
         await self.permit.flow.save_links()
-        # A run that waits for a card will start again, and must then find the state as it was.
-        if self.ledger.holds_back:
+        # A run that waits for a card, or a firing that was cut short, starts again and must find the state as it was.
+        if self.ledger.holds_back or (run is None and self.permit.flow.schedule):
             return
+        is_ok = run is not None and run.ok
         if is_ok or _had_effect(self.ledger.sent):
             for state in self._states.values():
-                await state.keep()
+                await state.keep(self.permit.plan.digest)
         if is_ok:
             await self.ledger.close()
 

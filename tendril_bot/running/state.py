@@ -3,7 +3,7 @@
 import asyncio
 
 from tendril_bot.consent.flow import Flow
-from tendril_bot.domain import EVERYONE, Refusal, Tool, channel_audience
+from tendril_bot.domain import Refusal, Tool
 from tendril_bot.store.origins import holder
 from tendril_bot.store.store import Store
 
@@ -14,9 +14,7 @@ class RunState:
         self._flow = flow
         self._tool = tool
         self._limit_kb = limit_kb
-        caller = flow.caller
-        here = channel_audience(caller.session.channel) if caller.audience == EVERYONE else caller.audience
-        self._place = flow.schedule or here
+        self._place = flow.schedule or flow.here
         self._holder = holder("state", tool.id, self._place)
         self._stored: dict[str, str] | None = {} if is_scratch else None
         self._loading = asyncio.Lock()
@@ -38,10 +36,10 @@ class RunState:
             raise Refusal(f"A tool's state is limited to {self._limit_kb} KB here. Store less, such as a hash.")
         self.changes[key] = value
 
-    async def keep(self) -> None:
+    async def keep(self, left_by: str) -> None:
         if self.changes:
             await self._flow.label(self._holder)
-            await self._store.states.change(self._tool, self._place, self.changes)
+            await self._store.states.change(self._tool, self._place, self.changes, left_by)
 
     async def _load(self) -> dict[str, str]:
         async with self._loading:

@@ -102,13 +102,14 @@ class ScheduleActions:
             args=call.args if call else {},
             pins=call.pins if call else {},
             prompt=wanted.message.text,
+            summary=describe_wanted(wanted),
             places=(wanted.to,) if wanted.to else (),
             has_outsiders=plan.reaches_outsiders,
         )
         confirm = ""
         # Where a moved schedule posts was confirmed when it was set up.
         if action != "move" and other_readers(wanted.message):
-            confirm = f"It will post elsewhere, in your name: {describe_wanted(wanted)}"
+            confirm = "It will post elsewhere, in your name."
         return Needs(changes=True, later=later, confirm=confirm)
 
     async def run(self, args: Json, context: RunContext) -> str:

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tendril_bot.domain import Message, Session
 from tendril_bot.domain.sources import Firing, FromClock, FromEvent, FromReplay, FromTrigger
@@ -12,19 +12,12 @@ from tendril_bot.store.schedules import Schedule, schedule_key
 from tendril_bot.store.store import Store
 
 
-@dataclass(frozen=True)
-class Cap:
-    firings: int
-    seconds: float
-    period: str
-
-
 class Firings:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._most_held = settings.trigger_held
         # A bot that answers each of our posts falls silent once we hold one. The daily cap ends even a slow loop.
-        self._caps = (Cap(settings.trigger_daily, 86_400, "a day"), Cap(settings.trigger_burst, 600, "ten minutes"))
+        self._caps = ((settings.trigger_daily, 86_400, "a day"), (settings.trigger_burst, 600, "ten minutes"))
 
     async def on_time(self, schedule: Schedule) -> bool:
         """Fires what is due. Gives False if this or another clock has done so already."""
@@ -96,12 +89,12 @@ class Firings:
 
     async def _meets_cap(self, schedule: Schedule, firing: Message, now: float) -> bool:
         """Tells the owner so, once in the cap's period."""
-        for cap in self._caps:
-            if await self._store.firings.count_since(schedule.id, now - cap.seconds) < cap.firings:
+        for cap, seconds, period in self._caps:
+            if await self._store.firings.count_since(schedule.id, now - seconds) < cap:
                 continue
-            if await self._store.schedules.is_news(schedule, "capped", cap.seconds):
+            if await self._store.schedules.is_news(schedule, "capped", seconds):
                 words = (
-                    f"schedule {schedule.id} has reached its cap of {cap.firings} firings in {cap.period}."
+                    f"schedule {schedule.id} has reached its cap of {cap} firings in {period}."
                     " Until the rate falls, its events are held for a replay."
                 )
                 choices = buttons(schedule.id, "replay", "discard")

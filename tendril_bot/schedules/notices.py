@@ -13,20 +13,20 @@ NOTICE = "schedule_notice"
 
 @dataclass(frozen=True)
 class Notice:
-    """It goes to the person's DM."""
-
-    user: str
+    # A person, for their DM, or a channel.
+    to: str
     words: str
-    # Each button's label, and its value: a verb, a colon and the schedule's id.
+    # Each button's label, and its value: a verb, a colon and what it acts on.
     buttons: dict[str, str] = field(default_factory=dict)
-    code: str = ""
+    # Texts to show as code, by their headings.
+    listings: dict[str, str] = field(default_factory=dict)
     # The thread that it is about, which it links to.
     about: Session | None = None
-    # It goes to that thread instead, with a mention.
+    # It goes to that thread instead, and mentions the person.
     is_in_thread: bool = False
 
     async def send(self, store: Store, workspace: str) -> None:
-        await submit_errand(store, workspace, self.user, Operate(NOTICE, asdict(self)))
+        await submit_errand(store, workspace, self.to, Operate(NOTICE, asdict(self)))
 
 
 def buttons(schedule_id: int, *verbs: str) -> dict[str, str]:

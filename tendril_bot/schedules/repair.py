@@ -3,6 +3,7 @@
 from tendril_bot.domain import PROVIDED, Ask, Done, Json, Message, Run
 from tendril_bot.domain.sources import FromRepair
 from tendril_bot.domain.text import compact, head_and_tail
+from tendril_bot.schedules.notices import Notice
 from tendril_bot.store.schedules import Schedule
 
 ERROR_CHARS = 3000
@@ -43,6 +44,17 @@ def repaired_run(failure: FromRepair, done: Done, tool_id: int) -> Run | None:
         if run.ok and is_other_version and _without_event(run.args) == _without_event(failure.args):
             return run
     return None
+
+
+def offer(repair: Message, run: Run, diff: str) -> Notice:
+    """Shows the owner what the repair changed and what it now prints, with the button that accepts it."""
+    return Notice(
+        repair.user,
+        f"{run.tool.label} works with the arguments of schedule {repair.schedule_id}.",
+        {f"Move to v{run.tool.version} and resume": f"{repair.schedule_id}:{run.tool.version}"},
+        {"This is what changed:": diff, "It now prints:": run.output.strip() or "(nothing)"},
+        about=repair.session,
+    )
 
 
 def _without_event(args: Json) -> Json:

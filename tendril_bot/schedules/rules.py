@@ -92,9 +92,6 @@ class Schedules:
             await self.record(caller, "discarded", schedule)
         return f"Discarded {backlog(schedule)} of schedule {schedule.id}."
 
-    async def history(self, schedule: Schedule) -> list[FiringRecord]:
-        return await self._records.latest(schedule.id, FIRINGS_LISTED)
-
     def describe(self, schedule: Schedule) -> str:
         """Adds a webhook's address, for those who may see the schedule."""
         if schedule.hook is None or not self._settings.public_url:
@@ -105,11 +102,6 @@ class Schedules:
     async def visible(self, caller: Caller) -> list[Schedule]:
         """Gives those that were set up in this channel and, where only they are looking, all of this person's own."""
         return [schedule for schedule in await self._store.in_workspace(caller.workspace) if _sees(caller, schedule)]
-
-    async def all_in(self, caller: Caller) -> list[Schedule]:
-        """Gives an admin every schedule and trigger of the workspace. Private ones are to be shown without content."""
-        _require_admin(caller)
-        return await self._store.in_workspace(caller.workspace)
 
     async def pinning(self, caller: Caller, tool: Tool) -> list[Schedule]:
         """Gives the schedules that this caller sees, and that run or call an older version of this tool."""
@@ -131,7 +123,8 @@ class Schedules:
 
     async def cancel_as_admin(self, caller: Caller, schedule_id: int) -> Schedule:
         """Cancels any schedule of the workspace, even one whose content the admin may not see."""
-        _require_admin(caller)
+        if not caller.person.is_admin:
+            raise Refusal("Only an admin can cancel anyone's schedule.")
         schedule = await self._store.get(caller.workspace, schedule_id)
         if schedule is None:
             raise Refusal(f"There is no schedule {schedule_id}. It may have been cancelled already.")
@@ -159,19 +152,8 @@ class Schedules:
         await self.record(caller, "resumed", schedule)
         return schedule
 
-    async def pause_all(self, workspace: str, reason: PauseReason) -> None:
-        await self._store.pause_all(workspace, reason)
-
-    async def resume_all(self, workspace: str, reason: PauseReason) -> None:
-        """Resumes those that were paused for this reason, and no others."""
-        for schedule in await self._store.in_workspace(workspace):
-            if schedule.pause_reason == reason:
-                await self.restart(schedule)
-
-    async def delete_all(self, workspace: str, audience: str | None = None) -> None:
-        for schedule in await self._store.in_workspace(workspace):
-            if audience in (None, schedule.audience):
-                await self._store.delete(schedule)
+    async def history(self, schedule: Schedule) -> list[FiringRecord]:
+        return await self._records.latest(schedule.id, FIRINGS_LISTED)
 
     async def _cancel(self, caller: Caller, schedule: Schedule) -> Schedule:
         await self._store.delete(schedule)
@@ -210,8 +192,3 @@ def _sees(caller: Caller, schedule: Schedule) -> bool:
     if schedule.session.channel == caller.session.channel:
         return True
     return schedule.owner == caller.person.id and dm_audience(caller.person.id) in caller.audiences
-
-
-def _require_admin(caller: Caller) -> None:
-    if not caller.person.is_admin:
-        raise Refusal("Only an admin can see or cancel everyone's schedules.")

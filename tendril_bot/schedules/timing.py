@@ -180,8 +180,8 @@ def _terms(schedule: Schedule, with_content: bool) -> str:
     terms = [_when(schedule, with_content)]
     if schedule.to and with_content:
         terms.append(f"posting in {schedule.message.posting.to_name}")
-    if schedule.mention and with_content:
-        terms.append(f"where it may ping {', '.join(schedule.mention)}")
+    if schedule.message.posting.mention and with_content:
+        terms.append(f"where it may ping {', '.join(schedule.message.posting.mention)}")
     if schedule.once:
         terms.append("until its first post")
     return ", ".join(terms)

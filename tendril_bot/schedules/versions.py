@@ -58,5 +58,11 @@ class VersionWatch:
         async with self._store.transaction(schedule_key(schedule.id)):
             if await self._store.schedules.note_newer(schedule, newer) and newer:
                 update = {"Update": f"update:{schedule.id}:{newer}"}
-                offer = Notice(schedule.owner, " ".join(sentences), update, "\n".join(diffs), schedule.session)
+                offer = Notice(
+                    schedule.owner,
+                    " ".join(sentences),
+                    update,
+                    {"This is what changed:": "\n".join(diffs)},
+                    schedule.session,
+                )
                 await offer.send(self._store, workspace)

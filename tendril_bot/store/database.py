@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 import structlog
 
 from tendril_bot.domain import Refusal
-from tendril_bot.domain.errors import Outage
+from tendril_bot.domain.errors import Outage, causes
 from tendril_bot.domain.faults import back_off
 
 log = structlog.get_logger()
@@ -195,13 +195,13 @@ class Database:
     def is_failing(self) -> bool:
         return self._waiting > 0
 
-    def is_outage(self, error: BaseException | None) -> bool:
+    def is_outage(self, error: BaseException) -> bool:
         """Says whether an error is, or arose from, a passing fault of this database or of another service."""
-        if error is None:
-            return False
-        if isinstance(error, Outage) or (isinstance(error, self.driver.errors) and self.driver.is_outage(error)):
-            return True
-        return self.is_outage(error.__context__)
+        driver = self.driver
+        return any(
+            isinstance(each, Outage) or (isinstance(each, driver.errors) and driver.is_outage(each))
+            for each in causes(error)
+        )
 
     async def is_writable(self, within: float) -> bool:
         """Really writes, because a full disk still grants a lock."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 from tendril_bot.domain import Message
 from tendril_bot.domain.sources import Firing, FromReplay
-from tendril_bot.store.database import Database, Row
+from tendril_bot.store.database import Database
 from tendril_bot.store.forms import decode, encode
 
 # "waiting" is for a card. "held" and "failed" wait for a replay.
@@ -17,7 +17,6 @@ _REPLAYABLE = "schedule_id = ? AND state IN ('held', 'failed')"
 
 @dataclass(frozen=True)
 class FiringRecord:
-    root: str
     state: FiringState
     due: float
     thread: str
@@ -95,7 +94,7 @@ class FiringStore:
 
     async def latest(self, schedule_id: int, limit: int) -> list[FiringRecord]:
         rows = await self._db.all(
-            "SELECT root, state, due, thread, detail FROM firings WHERE schedule_id = ? ORDER BY id DESC LIMIT ?",
+            "SELECT state, due, thread, detail FROM firings WHERE schedule_id = ? ORDER BY id DESC LIMIT ?",
             (schedule_id, limit),
         )
         return [FiringRecord(*row) for row in rows]
@@ -103,15 +102,11 @@ class FiringStore:
     async def replayable(self, schedule_id: int) -> list[tuple[str, Firing]]:
         """Gives the root and the source of each, oldest first."""
         rows = await self._db.all(f"SELECT root, source FROM firings WHERE {_REPLAYABLE} ORDER BY id", (schedule_id,))
-        return [(row["root"], _source(row)) for row in rows]
+        return [(row["root"], decode(FromReplay, row["source"]).first) for row in rows]
 
-    async def discard(self, schedule_id: int) -> int:
-        rows = await self._db.all(
-            f"UPDATE firings SET state = 'stopped', source = NULL, detail = 'It was discarded.' WHERE {_REPLAYABLE}"
-            " RETURNING id",
-            (schedule_id,),
-        )
-        return len(rows)
+    async def discard(self, schedule_id: int) -> None:
+        changes = "state = 'stopped', source = NULL, detail = 'It was discarded.'"
+        await self._db.all(f"UPDATE firings SET {changes} WHERE {_REPLAYABLE}", (schedule_id,))
 
     async def follow_cards(self) -> None:
         """Ends the firings whose cards were closed with no approval. One that nobody decided can be replayed."""
@@ -132,7 +127,3 @@ class FiringStore:
             " AND (state != 'held' OR schedule_id NOT IN (SELECT id FROM schedules))",
             (before,),
         )
-
-
-def _source(row: Row) -> Firing:
-    return decode(FromReplay, row["source"]).first

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from tendril_bot.domain import PROVIDED, Caller, Json, Message, Person, Session
+from tendril_bot.domain import PROVIDED, Caller, Json, Message, Person, Session, is_person
 from tendril_bot.domain.when import At, Cron, OnWebhook, Trigger, When, parse_trigger
 from tendril_bot.store.database import Database, Parameters, Row
 from tendril_bot.store.forms import decode_message, encode
@@ -96,8 +96,9 @@ class Schedule:
         return self.message.posting.to
 
     @property
-    def mention(self) -> list[str]:
-        return list(self.message.posting.mention)
+    def channels(self) -> set[str]:
+        """The one that it was set up in, and the one that it posts in."""
+        return {place for place in (self.session.channel, self.to) if place and not is_person(place)}
 
     @property
     def once(self) -> bool:
@@ -183,11 +184,6 @@ class ScheduleStore:
         return await self._changed(
             "UPDATE schedules SET paused = 1, pause_reason = ? WHERE id = ? AND paused = 0 RETURNING id",
             (reason, schedule.id),
-        )
-
-    async def pause_all(self, workspace: str, reason: PauseReason) -> None:
-        await self._db.all(
-            "UPDATE schedules SET paused = 1, pause_reason = ? WHERE workspace = ? AND paused = 0", (reason, workspace)
         )
 
     async def resume(self, schedule: Schedule) -> None:

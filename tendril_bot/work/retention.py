@@ -49,7 +49,7 @@ async def forget(services: Services, caller: Caller) -> tuple[int, int]:
     if {message.session for _, message in unfinished}.intersection(sessions):
         raise Refusal("I am still working on something of yours. Stop it or let it finish, then try again.")
 
-    await services.schedules.delete_all(workspace, audience)
+    await _delete_schedules(services, workspace, audience)
     for session in sessions:
         await _delete_files(services, session)
     await services.sessions.delete(sessions)
@@ -67,11 +67,17 @@ async def uninstall(services: Services, workspace: str) -> None:
     """Deletes a workspace's credentials, schedules and facts. Tools and the audit record stay, for an export."""
     store = services.store
     async with store.transaction(workspace):
-        await services.schedules.delete_all(workspace)
+        await _delete_schedules(services, workspace)
         await store.secrets.delete_workspace(workspace)
         await store.facts.delete_workspace(workspace)
         await store.welcomes.delete_workspace(workspace)
         await store.installations.delete(workspace)
+
+
+async def _delete_schedules(services: Services, workspace: str, audience: str | None = None) -> None:
+    for schedule in await services.store.schedules.in_workspace(workspace):
+        if audience in (None, schedule.audience):
+            await services.store.schedules.delete(schedule)
 
 
 async def _delete_files(services: Services, session: Session) -> None:
@@ -88,7 +94,8 @@ async def note_removal(services: Services, workspace: str, cause: str) -> None:
         await store.installations.delete(workspace)
         if not await store.installations.add_removal(workspace, time.time()):
             return
-        await services.schedules.pause_all(workspace, PAUSE_REASON)
+        for schedule in await store.schedules.in_workspace(workspace):
+            await store.schedules.pause(schedule, PAUSE_REASON)
         await _audit(services, workspace, "uninstalled", cause)
     days = services.settings.reinstall_days
     log.warning("the app was removed; its data waits for a reinstall", workspace=workspace, cause=cause, days=days)
@@ -98,7 +105,9 @@ async def note_installation(services: Services, workspace: str) -> None:
     """Resumes the schedules that a removal paused, if there was one."""
     async with services.store.transaction(workspace):
         if await services.store.installations.delete_removal(workspace):
-            await services.schedules.resume_all(workspace, PAUSE_REASON)
+            for schedule in await services.store.schedules.in_workspace(workspace):
+                if schedule.pause_reason == PAUSE_REASON:
+                    await services.schedules.restart(schedule)
             await _audit(services, workspace, "reinstalled", "app")
 
 

@@ -35,7 +35,7 @@ async def test_each_firing_checks_its_owner_and_channel_and_redirects_nothing(bo
     carol = slack.add_user("Carol")
     left, archived, deleted, kicked = (slack.add_channel(name, private=True) for name in "abcd")
     for channel in (left, archived, deleted, kicked):
-        await schedule(bot, slack.alice, channel, tool="report", args=args, cron=YEARLY)
+        await confirmed_schedule(bot, slack.alice, channel, tool="report", args=args, cron=YEARLY)
     await schedule(bot, carol, slack.general, tool="report", args=args, cron=YEARLY)
     await fire(bot)
     assert len(site.hits) == 6

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import pytest
-
 from tests.harness import build, execute
 from tests.schedules.scheduling import (
     ANY_MESSAGE,
@@ -41,7 +39,7 @@ async def test_an_edit_changes_what_it_names_and_keeps_the_rest(bot, slack):
     await settled_firings(bot, 1)
     assert answers(slack, setup.thread_ts)[1:] == ["to Rome"]
     assert await stored(bot) == [before]
-    assert (before.id, before.mention) == (1, [])
+    assert (before.id, before.message.posting.mention) == (1, ())
 
     assert "On each message, watching" in await ask(bot, alice, general, "edit", prompt="Look", on=ANY_MESSAGE)
     assert "needs a message to run on" in await ask(bot, alice, general, "run")
@@ -59,6 +57,7 @@ async def test_only_an_edit_that_widens_asks_again(bot, slack, site):
     for wider in ({"cron": "0 9 * * 1,2"}, {"once": False}, {"to": "#random"}, {"on": ANY_MESSAGE}, elsewhere):
         card = await ask_for_card(bot, alice, general, execute("schedule", {"action": "edit", "id": 1} | wider))
     assert await stored(bot) == [before]
+    assert "/other" in card.shown and "At 09:00 on Monday" in card.shown
     await approve(bot, alice, card)
     await fire(bot)
     assert [path for _, path, _ in site.hits] == ["/", "/other"]

@@ -16,6 +16,7 @@ from tests.schedules.scheduling import (
     approve,
     ask,
     confirmed_schedule,
+    fire,
     make_due,
     notice,
     outcomes,
@@ -93,6 +94,7 @@ async def test_a_spell_of_429s_pauses_no_trigger_and_loses_no_reminder(world, sl
     await settled_firings(bot, 4)
     assert [answers(slack, ts) for ts in alerts] == [["Seen."]] * 3
     assert answers(slack, reminder.thread_ts)[1:] == ["Seen."]
+    assert max(each.text.count("Do the task now") for each in model.requests) == 1
     assert [(each.paused, each.failures) for each in await stored(bot)] == [(False, 0)]
 
 
@@ -127,6 +129,16 @@ async def test_restarts_and_slacks_outages_end_in_one_answer(world, slack, site)
     assert outage.times == 0
     assert answers(slack, thread)[1:] == ["page /hang"]
     assert [(each.paused, each.failures) for each in await stored(bot)] == [(False, 0)]
+
+
+async def test_an_outage_of_slack_inside_a_tool_is_not_its_failure(bot, slack):
+    slack.write(slack.bob, slack.random, "lunch is at noon")
+    args = {"channel": "#random"}
+    setup = await schedule(bot, slack.alice, slack.general, tool="slack.history", args=args, cron=YEARLY)
+    slack.inject("conversations.history", status=503, times=4)
+    await fire(bot)
+    [answer] = answers(slack, setup.thread_ts)[1:]
+    assert "lunch is at noon" in answer
 
 
 async def test_a_reaction_outlasts_an_outage_of_slack(bot, slack):
@@ -180,7 +192,9 @@ async def test_a_card_is_told_to_the_owner_and_its_verdict_is_the_firings(bot, s
 
 @pytest.mark.parametrize("is_in_doubt", [False, True])
 async def test_a_restart_repeats_no_write_and_needs_a_person_only_in_the_middle_of_one(bot, slack, site, is_in_doubt):
-    code = 'await fetch(args.write, { method: "POST" }); await fetch(args.read); console.log("paid");'
+    code = """if (await state.get(args.write)) throw new Error("seen before");
+    await state.set(args.write, true);
+    await fetch(args.write, { method: "POST" }); await fetch(args.read); console.log("paid");"""
     building = build("pay", code, {"write": site.url, "read": site.url}, writes=True)
     await approve(bot, slack.alice, await ask_for_card(bot, slack.alice, slack.general, building))
     args = {"write": f"{site.url}/{'hang' if is_in_doubt else 'pay'}", "read": f"{site.url}/hang"}

@@ -17,6 +17,7 @@ from tests.harness import FETCH, build, eventually, execute, open_world, repeat_
 from tests.schedules.scheduling import (
     ANY_MESSAGE,
     YEARLY,
+    answers,
     approve,
     confirmed_schedule,
     fire,
@@ -108,6 +109,16 @@ async def test_a_watcher_calls_no_model_and_speaks_only_on_a_change(bot, slack, 
     assert "Cancelled schedule 1" in (await bot.click_reply(slack.alice, listed, "Cancel")).shown
     assert "no schedule 1" in (await bot.click_reply(slack.alice, listed, "Cancel")).shown
     assert await stored(bot) == []
+
+
+async def test_a_watcher_goes_on_from_a_trial_with_its_own_arguments_only(bot, slack, site):
+    tried, other = ({"url": f"{site.url}/{page}"} for page in "ab")
+    await make(bot, slack.alice, slack.general, "watch", f"{COUNT} await fetch(args.url);", tried)
+    setups = [
+        await schedule(bot, slack.alice, slack.general, tool="watch", args=args, cron=YEARLY) for args in (tried, other)
+    ]
+    await fire(bot)
+    assert [answers(slack, setup.thread_ts)[-1] for setup in setups] == ["count 2", "count 1"]
 
 
 async def test_a_missed_stretch_fires_once_with_the_pinned_version_and_its_threads_files(bot, slack):
@@ -291,14 +302,14 @@ async def test_an_unconfirmed_write_waits_with_one_card_while_other_schedules_go
     thread = await writing_tool(bot, POST)
     await confirmed_schedule(bot, slack.alice, slack.general, thread, tool="post", args={"url": site.url}, cron=YEARLY)
     async with open_store(bot.settings) as store:
-        await store.all("DELETE FROM standing_consents")
+        await store.all("DELETE FROM consents")
         await store.all("UPDATE schedules SET cron = ?, next_at = 0", (EVERY_SECOND,))
     card = await card_in(bot, slack.general, thread)
     clock = (await make(bot, slack.bob, slack.random, "tally", COUNT)).thread_ts
     await schedule(bot, slack.bob, slack.random, clock, tool="tally", cron=EVERY_SECOND)
     await slack.wait_for(slack.random, clock, "count 3")
     assert len(showing(bot, slack.general, thread, "[Approve]")) == len(site.hits) == 1
-    await slack.click(slack.alice, card, "Always allow")
+    await slack.click(slack.alice, card, "Approve")
     await eventually(lambda: len(site.hits) >= 3)
 
 

@@ -99,7 +99,7 @@ async def test_an_approval_that_is_rolled_back_starts_nothing(bot, slack, model,
 async def test_a_command_that_was_acknowledged_happens_exactly_once(world, slack):
     await world.spawn()
     for number in range(3):
-        await make(world, slack.alice, slack.general, "greet", f"console.log({number})")
+        await make(world, slack.alice, slack.general, "greet", f"console.log(1); // {number}")
     hold_at(world, "BEFORE UPDATE OF done_at ON inbox WHEN NEW.channel = 'controls'")
     command = asyncio.create_task(world.command_reply(slack.alice, "rollback greet"))
     await crash_there_and_restart(world)

@@ -51,7 +51,7 @@ async def test_a_message_that_was_turned_away_is_forgotten_too(bot, slack):
 
 async def test_it_waits_for_a_turn_that_is_running(bot, slack, model, site):
     model.script(build_fetch(f"{site.url}/hang"), "Fetched.")
-    ts = await slack.say(slack.alice, slack.dm(slack.alice), "fetch")
+    ts = await slack.say(slack.alice, slack.dm(slack.alice), f"fetch {site.url}")
     await eventually(lambda: site.hits)
     assert "still working" in await forget(bot, slack.alice)
     site.release.set()

@@ -8,8 +8,8 @@ from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.home import listeners as home
 from tendril_bot.slack.listeners import commands, installation, messages
 from tendril_bot.slack.mcp import listeners as mcp
-from tendril_bot.slack.schedules import departures, triggers
 from tendril_bot.slack.schedules import listeners as schedules
+from tendril_bot.slack.schedules import triggers
 from tendril_bot.slack.secrets import listeners as secrets
 from tendril_bot.slack.tools import feedback
 from tendril_bot.slack.tools import listeners as tools
@@ -21,7 +21,6 @@ _MODULES = (
     feedback,
     schedules,
     triggers,
-    departures,
     approvals,
     secrets,
     mcp,

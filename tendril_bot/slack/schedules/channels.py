@@ -40,8 +40,8 @@ class SlackChannels:
 
     async def require_member(self, schedule: Schedule, user: str) -> None:
         workspace = await self._workspaces.require(schedule.session.workspace)
-        for place in (schedule.session.channel, schedule.to):
-            if place and not is_person(place) and not await workspace.channels.is_member(place, user, 0):
+        for channel in schedule.channels:
+            if not await workspace.channels.is_member(channel, user):
                 raise Refusal(f"Schedule {schedule.id} uses a channel that its new owner would have to join first.")
 
 

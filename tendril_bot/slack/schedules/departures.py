@@ -1,25 +1,14 @@
 """When an owner is deactivated: what they kept stops, the admins and the channels are told, and someone takes over."""
 
-from slack_bolt.async_app import AsyncApp
-
-from tendril_bot.domain import Json, Message, Refusal, is_person
-from tendril_bot.schedules.transfers import DEPARTURE, Holdings
+from tendril_bot.domain import Message, Refusal
+from tendril_bot.schedules.notices import Notice
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.inbound.content import MENTION
-from tendril_bot.slack.listeners.interaction import Interaction, handled_from_inbox
+from tendril_bot.slack.listeners.interaction import Interaction
 from tendril_bot.slack.schedules.channels import is_admitted
-from tendril_bot.slack.views import blocks
-from tendril_bot.slack.views.markdown import escape
-from tendril_bot.store.deliveries import Post
 from tendril_bot.work.clock import Job
 
 CHECK_SECONDS = 3600
-
-
-def register(app: AsyncApp, bot: Bot) -> None:
-    app.action("take_over")(handled_from_inbox(bot, "take_over", _take_over))
-    bot.operations[DEPARTURE] = lambda message: _look_into(bot, message)
 
 
 def owners_job(bot: Bot) -> Job:
@@ -42,10 +31,10 @@ async def transfer_command(command: Interaction, rest: str) -> None:
     await _hand_over(command, *people)
 
 
-async def _take_over(click: Interaction) -> None:
-    if await is_admitted(click.workspace, click.value, max_age=0):
+async def take_over(click: Interaction, owner: str) -> None:
+    if await is_admitted(click.workspace, owner, max_age=0):
         raise Refusal("That person is back. An admin can still use `/tendril transfer`.")
-    await _hand_over(click, click.value, click.person.id)
+    await _hand_over(click, owner, click.person.id)
 
 
 async def _hand_over(interaction: Interaction, owner: str, heir: str) -> None:
@@ -53,7 +42,7 @@ async def _hand_over(interaction: Interaction, owner: str, heir: str) -> None:
     await interaction.tell(await interaction.services.transfers.transfer_all(caller, owner, heir))
 
 
-async def _look_into(bot: Bot, report: Message) -> None:
+async def look_into(bot: Bot, report: Message) -> None:
     services = bot.services
     user = report.user
     workspace = await bot.workspaces.get(report.session.workspace)
@@ -65,34 +54,14 @@ async def _look_into(bot: Bot, report: Message) -> None:
     holdings = await services.transfers.holdings(workspace.id, user)
     admins = await workspace.directory.admins() if holdings.in_words() else []
     gone = f"{await workspace.directory.name(user)} is deactivated, or may no longer use me."
-    async with services.store.transaction(workspace.id):
+    words = f"{gone} Their schedules and secrets have stopped until someone takes them over. {holdings.in_words()}"
+    notices = [Notice(admin, words, {"Take over": f"take_over:{user}"}) for admin in admins]
+    for channel in {channel for schedule in holdings.schedules for channel in schedule.channels}:
+        ids = ", ".join(str(schedule.id) for schedule in holdings.schedules if channel in schedule.channels)
+        notices.append(Notice(channel, f"{gone} I have paused their schedules here ({ids}), and told the admins."))
+    async with services.store.transaction():
         for schedule in await services.store.schedules.of_owner(workspace.id, user):
             await services.schedules.pause_for(schedule.caller, schedule, "owner_gone")
         if await services.store.owners.add_departure(workspace.id, user):
-            news = {admin: _for_admins(gone, holdings, user) for admin in admins} | _for_channels(gone, holdings)
-            await bot.outbox.send(
-                [
-                    Address(report.session, user, place, may_redirect=False).delivery_of(Post(message=message))
-                    for place, message in news.items()
-                ]
-            )
-
-
-def _for_admins(gone: str, holdings: Holdings, user: str) -> Json:
-    words = f"{gone} Their schedules and secrets have stopped until someone takes them over. {holdings.in_words()}"
-    return _message(words, blocks.actions(blocks.button("Take over", "take_over", user, style="primary")))
-
-
-def _for_channels(gone: str, holdings: Holdings) -> dict[str, Json]:
-    """A channel hears of the schedules that were set up in it, or that post in it."""
-    ids: dict[str, list[str]] = {}
-    for schedule in holdings.schedules:
-        for place in {schedule.session.channel, schedule.to}:
-            if place and not is_person(place):
-                ids.setdefault(place, []).append(str(schedule.id))
-    words = "{} I have paused their schedules here ({}), and asked the admins to take them over."
-    return {channel: _message(words.format(gone, ", ".join(numbers))) for channel, numbers in ids.items()}
-
-
-def _message(words: str, *more: Json) -> Json:
-    return {"text": blocks.fallback(words), "blocks": [blocks.marked(blocks.section(escape(words))), *more]}
+            for notice in notices:
+                await notice.send(services.store, workspace.id)

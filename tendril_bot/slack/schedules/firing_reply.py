@@ -15,11 +15,8 @@ from tendril_bot.services import Services
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
 from tendril_bot.slack.delivery.outbox import Outbox
-from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.reply.slack_reply import SlackReply
 from tendril_bot.slack.schedules.channels import is_admitted
-from tendril_bot.slack.schedules.views import repair_offer
-from tendril_bot.store.deliveries import Post
 from tendril_bot.store.schedules import PauseReason, Schedule
 from tendril_bot.work.worker import Skipped
 
@@ -70,7 +67,6 @@ class FiringReply:
     def __init__(self, services: Services, workspaces: Workspaces, outbox: Outbox, message: Message) -> None:
         self._services = services
         self._workspaces = workspaces
-        self._outbox = outbox
         self._message = message
         self._reply = SlackReply(services, workspaces, outbox, message)
         self._has_outsiders = False
@@ -116,9 +112,7 @@ class FiringReply:
         return obstacle is None
 
     async def _schedule(self) -> Schedule | None:
-        store = self._services.store
-        schedule_id = self._message.schedule_id or 0
-        return await store.schedules.get(self._message.session.workspace, schedule_id)
+        return await self._services.store.schedules.get(self._message.session.workspace, self._message.schedule_id or 0)
 
     async def _pause(self, schedule: Schedule, reason: PauseReason) -> None:
         """Pauses the schedule and tells its owner that it did, but nothing of what it does or found."""
@@ -179,12 +173,7 @@ class FiringReply:
             failed = await registry.version_for_review(message.session.workspace, failure.version_id)
         except Refusal:
             return  # The tool was removed meanwhile.
-        run = repair.repaired_run(failure, done, failed.id)
-        if run is None:
-            return
-        address = Address.of(message)
-        if self._has_outsiders:
-            address = address.top_of(message.user)
-        diff = await registry.diff(run.tool, against=failed)
-        offer = repair_offer(message, run, diff, in_thread=address.is_own_thread)
-        await self._outbox.send([address.delivery_of(Post(message=offer))])
+        if run := repair.repaired_run(failure, done, failed.id):
+            offer = repair.offer(message, run, await registry.diff(run.tool, against=failed))
+            in_place = replace(offer, is_in_thread=not self._has_outsiders)
+            await in_place.send(self._services.store, message.session.workspace)

@@ -1,17 +1,20 @@
 """The buttons and forms on a schedule, and the notices that its people get."""
 
 import re
+from functools import partial
 
 from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext
 
 from tendril_bot.domain import Call, Caller, Json, Message, Operate, Refusal
 from tendril_bot.schedules.built_in import SCHEDULE, act, wish_of
 from tendril_bot.schedules.notices import NOTICE, Notice
+from tendril_bot.schedules.transfers import DEPARTURE
 from tendril_bot.services import Services
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_as_form, handled_from_inbox
 from tendril_bot.slack.schedules import forms, views
+from tendril_bot.slack.schedules.departures import look_into, take_over
 from tendril_bot.slack.views.forms import entered
 from tendril_bot.store.deliveries import Post
 from tendril_bot.store.forms import from_json
@@ -30,10 +33,11 @@ def register(app: AsyncApp, bot: Bot) -> None:
         await (opening if value.startswith(_OPENING) else changing)(ack, body, context)
 
     app.action(re.compile("^change_schedule"))(on_click)
-    app.action("move_schedule")(handled_from_inbox(bot, "move_schedule", _move))
+    app.action("move_schedule")(handled_from_inbox(bot, "move_schedule", _change))
     app.view("edit_schedule")(handled_as_form(bot, _edit))
     app.view("transfer_schedule")(handled_as_form(bot, _transfer))
-    bot.operations[NOTICE] = lambda message: _deliver(bot, message)
+    bot.operations[NOTICE] = partial(_deliver, bot)
+    bot.operations[DEPARTURE] = partial(look_into, bot)
 
 
 async def schedule_request(services: Services, caller: Caller, args: Json, key: str) -> Message:
@@ -56,27 +60,31 @@ async def _open(click: Interaction) -> None:
 
 
 async def _change(click: Interaction) -> None:
-    verb, number, *offered = click.value.split(":")
-    if verb == "update":
-        schedule = await _managed(click, number)
-        if [schedule.newer] != offered:
-            raise Refusal(f"Schedule {schedule.id} or its tools have changed since this was offered.")
-        await _submit(click, await _planned(click, schedule, {"action": "move"}))
-        await click.tell(f"I am updating schedule {schedule.id} in its thread, where it may ask for your approval.")
-        return
-    caller = await click.in_private()
-    if verb in ("accept", "decline"):
-        await click.tell(await click.services.transfers.answer(caller, int(number), accepts=verb == "accept"))
-        return
+    match click.value.split(":"):
+        case ["take_over", owner]:
+            await take_over(click, owner)
+        case ["accept" | "decline" as verb, number]:
+            transfers = click.services.transfers
+            await click.tell(await transfers.answer(await click.in_private(), int(number), accepts=verb == "accept"))
+        case ["update", number, offered]:
+            schedule = await _managed(click, number)
+            if schedule.newer != offered:
+                raise Refusal(f"Schedule {schedule.id} or its tools have changed since this was offered.")
+            await _move(click, schedule, {})
+            await click.tell(f"I am updating schedule {schedule.id} in its thread, where it may ask for your approval.")
+        case [number, version] if number.isdigit():
+            await _move(click, await _managed(click, number), {"version": int(version)})
+        case [verb, number]:
+            caller = await click.in_private()
+            async with click.changing():
+                words = await act(click.services.schedules, caller, verb, int(number), click.body["trigger_id"])
+            await click.tell(words)
+
+
+async def _move(click: Interaction, schedule: Schedule, args: Json) -> None:
+    request = await _planned(click, schedule, {"action": "move", **args})
     async with click.changing():
-        words = await act(click.services.schedules, caller, verb, int(number), click.body["trigger_id"])
-    await click.tell(words)
-
-
-async def _move(click: Interaction) -> None:
-    number, version = click.value.split(":")
-    args = {"action": "move", "version": int(version)}
-    await _submit(click, await _planned(click, await _managed(click, number), args))
+        await click.bot.inbox.submit(request)
 
 
 async def _edit(form: Interaction) -> str:
@@ -103,21 +111,16 @@ async def _planned(interaction: Interaction, schedule: Schedule, args: Json) -> 
     return await schedule_request(interaction.services, caller, args | {"id": schedule.id}, key)
 
 
-async def _submit(click: Interaction, request: Message) -> None:
-    async with click.changing():
-        await click.bot.inbox.submit(request)
-
-
 async def _deliver(bot: Bot, message: Message) -> None:
     assert isinstance(message.work, Operate)
     notice = from_json(Notice, message.work.body)
     workspace = await bot.workspaces.get(message.session.workspace)
     if workspace is None:
         return
-    address = Address(message.session, notice.user, channel=notice.user)
+    address = Address(message.session, notice.to, channel=notice.to, may_redirect=False)
     link = ""
     if notice.about and notice.is_in_thread:
-        address = Address(notice.about, notice.user, notice.about.channel, notice.about.thread, may_redirect=False)
+        address = Address(notice.about, notice.to, notice.about.channel, notice.about.thread, may_redirect=False)
     elif notice.about:
         link = await workspace.channels.permalink(notice.about.channel, notice.about.thread)
     async with bot.services.store.transaction(message.session.id):

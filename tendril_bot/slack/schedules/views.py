@@ -6,9 +6,8 @@ from functools import partial
 
 import structlog
 
-from tendril_bot.domain import EVERYONE, Json, Message, Person, Run
+from tendril_bot.domain import EVERYONE, Json, Person
 from tendril_bot.domain.people import WebAddress
-from tendril_bot.domain.text import head_and_tail
 from tendril_bot.schedules.notices import Notice, buttons
 from tendril_bot.schedules.timing import describe, describe_firing
 from tendril_bot.slack.api.client import SlackFailure
@@ -20,9 +19,10 @@ from tendril_bot.store.schedules import Schedule
 
 log = structlog.get_logger()
 
-OUTPUT_CHARS = 1500
 # A modal must open within three seconds of the click.
 LOOKUP_SECONDS = 1.5
+# What a message holds beside a notice's words.
+CODE_BLOCKS = 2
 
 
 async def _schedules(viewer: Viewer, window: Window) -> Rows:
@@ -34,7 +34,7 @@ async def _schedules(viewer: Viewer, window: Window) -> Rows:
 
 async def _all_schedules(viewer: Viewer, window: Window) -> Rows:
     admin = viewer.caller.person.id
-    schedules = await viewer.services.schedules.all_in(viewer.caller)
+    schedules = await viewer.services.store.schedules.in_workspace(viewer.caller.workspace)
     page = window.of(schedules)
     from_public = [schedule for schedule in page if schedule.audience == EVERYONE and schedule.owner != admin]
     public = await _public_channels(viewer) if from_public else set()
@@ -121,27 +121,12 @@ def history(schedule: Schedule, firings: Sequence[FiringRecord], address: WebAdd
 def notice_message(notice: Notice, link: str) -> Json:
     text = blocks.fallback(notice.words)
     if notice.is_in_thread:
-        text = f"<@{notice.user}>, {text}"
-    body = [blocks.marked(blocks.section(text)), *blocks.code(notice.code, 2)]
+        text = f"<@{notice.to}>, {text}"
+    body = [blocks.marked(blocks.section(text))]
+    for heading, listing in notice.listings.items():
+        body += [blocks.context(heading), *blocks.code(listing, CODE_BLOCKS // len(notice.listings))]
     if link:
         body.append(blocks.context(f"<{link}|Open the thread>"))
     if choices := [blocks.button(label, f"change_schedule:{label}", value) for label, value in notice.buttons.items()]:
         body.append(blocks.actions(*choices))
     return {"text": text, "blocks": body}
-
-
-def repair_offer(repair: Message, run: Run, diff: str, *, in_thread: bool) -> Json:
-    """Shows a schedule's owner what the repair changed and what it now prints, with the button that accepts it."""
-    headline = f"<@{repair.user}>, {escape(run.tool.label)} works with the arguments of schedule {repair.schedule_id}."
-    label = f"Move to v{run.tool.version} and resume"
-    buttons = [blocks.button(label, "move_schedule", f"{repair.schedule_id}:{run.tool.version}", style="primary")]
-    if in_thread:
-        buttons.append(blocks.button("View code", "view_code", run.id))
-    body = [
-        blocks.marked(blocks.section(f"{headline} This is what changed:")),
-        *blocks.code(diff, 2),
-        blocks.section("It now prints:"),
-        *blocks.code(head_and_tail(run.output.strip(), OUTPUT_CHARS) or "(nothing)", 1),
-        blocks.actions(*buttons),
-    ]
-    return {"text": headline, "blocks": body}

@@ -123,3 +123,6 @@ DROP TABLE standing_consents;
 DROP TABLE thread_hosts;
 DROP TABLE guarded_threads;
 DROP TABLE doubtful_writes;
+
+-- The digest of the tool and the arguments whose run set the value.
+ALTER TABLE tool_state ADD COLUMN left_by TEXT NOT NULL DEFAULT '';
