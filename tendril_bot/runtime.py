@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from tendril_bot.agent.ask import ask_built_in
-from tendril_bot.agent.small_model import SmallModel
+from tendril_bot.agent.ask import SmallModel, ask_built_in
 from tendril_bot.domain import Approval
 from tendril_bot.mcp.executor import McpExecutor
 from tendril_bot.memory.built_ins import memory_built_ins

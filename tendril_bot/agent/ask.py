@@ -1,18 +1,23 @@
-"""`model.ask`: lets code have the model judge one text or many."""
+"""`model.ask`: lets code have the model judge one text or many. The asker pays for it."""
 
 import asyncio
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from typing import TYPE_CHECKING
 
-from tendril_bot.agent.small_model import NoReply, SmallModel
 from tendril_bot.domain import Definition, Json, Refusal
 from tendril_bot.domain.text import compact, well_formed
+from tendril_bot.domain.tools import taking
 from tendril_bot.registry import schema as schemas
 from tendril_bot.running.built_ins import BuiltIn
 from tendril_bot.running.context import RunContext
+from tendril_bot.services import Services
+
+if TYPE_CHECKING:
+    from tendril_bot.agent.mind import Mind
 
 MAX_ITEMS = 1000
 INSTRUCTIONS = "A program sends you a task, and reads your reply. Reply with the result and nothing else."
@@ -30,17 +35,54 @@ ASK = Definition(
     ),
     hosts=(),
     timeout=1800,
-    parameters={
-        "type": "object",
-        "properties": {
+    parameters=taking(
+        {
             "prompt": {"type": "string", "pattern": r"\S"},
             "items": {"type": "array", "maxItems": MAX_ITEMS},
             "schema": {"type": "object", "description": "JSON Schema of one result. Use an enum for labels."},
         },
-        "required": ["prompt"],
-        "additionalProperties": False,
-    },
+        "prompt",
+    ),
 )
+
+
+class NoReply(Refusal):
+    pass
+
+
+class SmallModel:
+    """Its calls have no tools, and none of the thread."""
+
+    def __init__(self, services: Services, mind: "Mind | None", closing: AsyncExitStack) -> None:
+        """A command that has no `mind` opens one at its first call."""
+        self._services = services
+        self._mind = mind
+        self._closing = closing
+        self._opening = asyncio.Lock()
+        self.at_once = services.settings.small_model_calls
+        self._places = asyncio.Semaphore(self.at_once)
+
+    async def reply(self, context: RunContext, instructions: str, text: str) -> str:
+        """Raises `NoReply` if this text gets no whole reply, and any other `Refusal` if no text would."""
+        mind = await self._opened()
+        budgets = self._services.budgets
+        async with self._places:
+            await budgets.check(context.caller)
+            reply, fault, usage = await mind.complete(instructions, text)
+            context.footnote(usage)
+            await asyncio.shield(budgets.spend(context.caller, usage))
+        if fault:
+            raise NoReply(fault)
+        return reply
+
+    async def _opened(self) -> "Mind":
+        # Strands is slow to import, and most commands call no model.
+        from tendril_bot.agent.mind import open_mind
+
+        async with self._opening:
+            if self._mind is None:
+                self._mind = await self._closing.enter_async_context(open_mind(self._services.settings))
+        return self._mind
 
 
 def ask_built_in(model: SmallModel) -> BuiltIn:

@@ -6,7 +6,7 @@ import time
 from strands.models import Model
 from strands.types.content import ContentBlock, Message, Messages
 
-from tendril_bot.agent import failures, specs
+from tendril_bot.agent import failures, toolbox
 from tendril_bot.agent.mind import one_reply
 from tendril_bot.agent.providers import open_model
 from tendril_bot.agent.providers.errors import BrokenReply, words_of
@@ -60,7 +60,7 @@ async def _round_trip(model: Model) -> bool:
 
 
 async def _reply(model: Model, messages: Messages) -> Message:
-    _, reply = await one_reply(model, None, messages, list(specs.ALL), paid=[])
+    _, reply = await one_reply(model, None, messages, list(toolbox.SPECS), paid=[])
     if not reply["content"]:
         raise Refusal("The server's reply held nothing from a model. Check TENDRIL_MODEL_URL and TENDRIL_PROVIDER.")
     return reply

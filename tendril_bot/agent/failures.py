@@ -17,7 +17,7 @@ from strands.types.exceptions import (
     ModelThrottledException,
 )
 
-from tendril_bot.agent import history, media, thinking
+from tendril_bot.agent import history, media
 from tendril_bot.agent.providers.adaptive import REFUSED
 from tendril_bot.agent.providers.errors import BrokenReply, is_wrong_path, reason_for, retry_after, status_of, words_of
 from tendril_bot.agent.scope import Progress
@@ -217,9 +217,9 @@ class Fallbacks:
         is_overflow = isinstance(error, ContextWindowOverflowException)
         if not (is_overflow or is_rejection(error) or is_crash(error)):
             return None
-        if _THINKING.search(words_of(error)) and thinking.has_thinking(self._agent.messages):
+        if _THINKING.search(words_of(error)) and history.has_thinking(self._agent.messages):
             # A signature is also void for another account, which nothing here can foresee.
-            thinking.drop_thinking(self._agent.messages)
+            history.drop_thinking(self._agent.messages)
             return "without thinking"
         reason = "there was no room for it" if is_overflow else "its provider would not take it"
         if not cannot_see(error) and self._hide("document", reason):

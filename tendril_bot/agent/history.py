@@ -3,6 +3,7 @@
 A turn only adds to it, so that a provider's prompt cache still holds the earlier turns.
 """
 
+import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -13,10 +14,9 @@ from typing import Any, cast
 from strands.types.content import ContentBlock, Message, Messages
 from strands.types.session import decode_bytes_values, encode_bytes_values
 
-from tendril_bot.agent import specs
+from tendril_bot.agent import toolbox
 from tendril_bot.agent.media import FileBytes, MediaAllowance, read_again, source_of
 from tendril_bot.agent.scope import DETAIL_CHARS
-from tendril_bot.agent.thinking import Seal
 from tendril_bot.domain import Act, Json, Observe, StepKind, Think
 from tendril_bot.domain.text import compact, head_and_tail, one_line, redacted
 from tendril_bot.sandbox import Folder
@@ -28,11 +28,57 @@ NO_LONGER_SHOWN = "[A file that is not shown to you. Tools can read it, if it is
 _MESSAGE = re.compile(r"^<message>\n(.*)\n</message>\Z", re.DOTALL | re.MULTILINE)
 
 
+@dataclass(frozen=True)
+class Seal:
+    """What the model was last sent. While a history still begins with that, its thinking can be sent again.
+
+    Claude signs each block of its thinking for all that came before it, and refuses the block if that changes.
+    """
+
+    messages: int = 0
+    digest: str = ""
+
+    @classmethod
+    def of(cls, setting: str, messages: Messages) -> "Seal":
+        """`setting` stands for the model, the system prompt and the tools."""
+        sent = json.dumps([(message["role"], message["content"]) for message in messages], default=_mark)
+        return cls(len(messages), hashlib.sha256(f"{setting}{sent}".encode()).hexdigest())
+
+    def holds(self, setting: str, messages: Messages) -> bool:
+        return self == Seal.of(setting, messages[: self.messages])
+
+
+def has_thinking(messages: Messages) -> bool:
+    return any(_is_signed(block) for message in messages for block in message["content"])
+
+
+def drop_thinking(messages: Messages) -> None:
+    """Takes all of it out, since a gap among the blocks would be refused too."""
+    for message in messages:
+        kept = [block for block in message["content"] if not _is_signed(block)]
+        message["content"] = kept or [{"text": "[A reply that held only thinking.]"}]
+
+
+def _is_signed(block: ContentBlock) -> bool:
+    """Other makers' models need their reasoning back, whatever has changed."""
+    reasoning = block.get("reasoningContent")
+    if reasoning is None or ("providerData" in reasoning and reasoning["providerData"]["provider"] != "anthropic"):
+        return False
+    return "redactedContent" in reasoning or "signature" in reasoning.get("reasoningText", {})
+
+
+def _mark(data: bytes) -> str:
+    return data.sent_sha256 if isinstance(data, FileBytes) else hashlib.sha256(data).hexdigest()
+
+
 def restore(stored: str) -> tuple[Messages, Seal]:
     """Files that the messages refer to are read by `read_files`."""
     snapshot = json.loads(stored)
     messages = repaired(snapshot["data"]["messages"])
-    _decode_bytes(messages)
+    # Only where bytes belong. A call's input is the model's own JSON, whatever it looks like.
+    for content, index in _places(messages):
+        if is_media(content[index]) or "reasoningContent" in content[index]:
+            content[index] = decode_bytes_values(content[index])
     return messages, Seal(**snapshot.get("app_data", {}).get("seal", {}))
 
 
@@ -58,7 +104,7 @@ def repaired(messages: Messages) -> Messages:
     """Returns the messages with nothing blank, a user's first, and each tool call answered by the next one only."""
     result: Messages = []
     for message in messages:
-        unanswered = _calls_in(result[-1]) if result else []
+        unanswered = calls_in(result[-1]) if result else []
         given = [block for block in message["content"] if "toolResult" in block]
         content = [block for block in message["content"] if "toolResult" not in block and not _is_blank(block)]
         results = [_take_result(call, given) for call in unanswered]
@@ -68,7 +114,7 @@ def repaired(messages: Messages) -> Messages:
             result.append({"role": "user", "content": results})
         if content and (result or message["role"] == "user"):
             result.append({**message, "content": content})
-    if result and (unanswered := _calls_in(result[-1])):
+    if result and (unanswered := calls_in(result[-1])):
         result.append({"role": "user", "content": [_lost_result(call) for call in unanswered]})
     return result
 
@@ -165,13 +211,6 @@ def _encoded(data: bytes) -> Any:
     return encode_bytes_values(data)
 
 
-def _decode_bytes(messages: Messages) -> None:
-    """Looks only where bytes belong. A call's input is the model's own JSON, whatever it looks like."""
-    for content, index in _places(messages):
-        if is_media(content[index]) or "reasoningContent" in content[index]:
-            content[index] = decode_bytes_values(content[index])
-
-
 def _as_text(block: ContentBlock) -> str:
     if "toolUse" in block:
         return f"[called {block['toolUse']['name']} with {compact(block['toolUse']['input'])}]"
@@ -182,7 +221,7 @@ def _as_text(block: ContentBlock) -> str:
     return block.get("text", "")
 
 
-def _calls_in(message: Message) -> list[str]:
+def calls_in(message: Message) -> list[str]:
     return [block["toolUse"]["toolUseId"] for block in message["content"] if "toolUse" in block]
 
 
@@ -233,9 +272,9 @@ def _act(call: Json) -> Act:
 
 
 def _kind_and_title(tool: str, given: Json) -> tuple[StepKind, str]:
-    if tool == specs.EXECUTE["name"]:
+    if tool == toolbox.EXECUTE["name"]:
         return "run", f"Ran {given.get('name', 'a tool')}"
-    if tool == specs.REGISTER["name"]:
+    if tool == toolbox.REGISTER["name"]:
         definition = given.get("definition")
         if isinstance(definition, dict) and definition.get("name"):
             return "build", f"Built {definition['name']}"

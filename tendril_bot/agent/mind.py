@@ -19,7 +19,7 @@ from strands.types.event_loop import Usage as Tokens
 from strands.types.tools import ToolSpec
 from strands.vended_plugins.cost_estimator import GenAIPricesEstimator, ModelPrice
 
-from tendril_bot.agent import failures, specs
+from tendril_bot.agent import failures, toolbox
 from tendril_bot.agent.briefing import system_prompt
 from tendril_bot.agent.providers import open_model
 from tendril_bot.agent.providers.reply_check import FILTERED
@@ -49,7 +49,7 @@ class Mind:
     @cached_property
     def setting(self) -> str:
         """Stands for all that a request holds besides its messages."""
-        parts = [self.model.get_config()["model_id"], self.system_prompt, specs.ALL]
+        parts = [self.model.get_config()["model_id"], self.system_prompt, toolbox.SPECS]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     def share_tool_specs(self, agent: Agent) -> None:

@@ -14,14 +14,11 @@ from strands.types.content import ContentBlock, Message, Messages
 from strands.types.exceptions import ContextWindowOverflowException, MaxTokensReachedException
 from strands.types.tools import ToolResult, ToolUse
 
-from tendril_bot.agent import failures, history, media, specs, thinking
-from tendril_bot.agent.failures import Fallbacks
-from tendril_bot.agent.media import picture_blocks
+from tendril_bot.agent import failures, history, media, toolbox
 from tendril_bot.agent.mind import Mind
 from tendril_bot.agent.providers.errors import BrokenReply, reason_for, status_of
 from tendril_bot.agent.providers.reply_check import FILTERED
-from tendril_bot.agent.scope import Report
-from tendril_bot.agent.toolbox import Toolbox
+from tendril_bot.agent.scope import Report, Scope
 from tendril_bot.domain import Refusal, Request, Usage
 from tendril_bot.domain.text import clip, head_and_tail
 from tendril_bot.running.budgets import OutOfBudget
@@ -40,30 +37,6 @@ DROPPED = "The last turn failed and is left out of this conversation. Before it 
 log = structlog.get_logger()
 
 Prompt = list[ContentBlock] | str | None
-
-
-class ModelTools:
-    def __init__(self, toolbox: Toolbox) -> None:
-        self._toolbox = toolbox
-        self._scope = toolbox.scope
-        # The latest report for each call's id. Some providers use the same ids in every reply.
-        self._reports: dict[str, Report] = {}
-
-    def all(self) -> list[PythonAgentTool]:
-        return [PythonAgentTool(spec["name"], spec, self._call) for spec in specs.ALL]
-
-    async def _call(self, tool_use: ToolUse, agent: Agent, **_: Any) -> ToolResult:
-        calls = [block["toolUse"]["toolUseId"] for block in agent.messages[-1]["content"] if "toolUse" in block]
-        self._scope.is_only_call = len(calls) == 1
-        report = await self._toolbox.call(tool_use["name"], tool_use["input"])
-        self._reports[tool_use["toolUseId"]] = report
-        if tool_use["toolUseId"] == calls[-1]:
-            self._scope.progress.final_answer = _answer_of([self._reports.pop(call, None) for call in calls])
-        return {
-            "toolUseId": tool_use["toolUseId"],
-            "status": "success" if report.ok else "error",
-            "content": [{"text": report.text}, *await picture_blocks(report.files, self._scope.folder)],
-        }
 
 
 def cut_deep_inputs(reply: Message) -> None:
@@ -92,10 +65,9 @@ def _answer_of(reports: list[Report | None]) -> str | None:
 
 
 class ModelLoop:
-    def __init__(self, mind: Mind, toolbox: Toolbox) -> None:
+    def __init__(self, mind: Mind, scope: Scope) -> None:
         self._mind = mind
-        self._toolbox = toolbox
-        self._scope = scope = toolbox.scope
+        self._scope = scope
         self._services = scope.services
         self._settings = scope.services.settings
         self._caller = scope.caller
@@ -109,14 +81,16 @@ class ModelLoop:
         self._spent = Usage()
         # How much of the invocation in progress has been charged.
         self._charged = Usage()
-        self._seal = thinking.Seal()
+        self._seal = history.Seal()
         self._earlier_text = ""
         # The history from before a fallback, until a reply shows that the fallback helped.
         self._before_fallback: Messages | None = None
+        # The latest report for each call's id. Some providers use the same ids in every reply.
+        self._reports: dict[str, Report] = {}
         self._agent = Agent(
             model=mind.model,
             system_prompt=mind.system_prompt,
-            tools=list(ModelTools(toolbox).all()),
+            tools=[PythonAgentTool(spec["name"], spec, self._call_tool) for spec in toolbox.SPECS],
             tool_executor=SequentialToolExecutor(),
             context_manager=mind.context_manager,
             retry_strategy=self._retries,
@@ -153,7 +127,7 @@ class ModelLoop:
         except Exception as error:
             is_refused = isinstance(error, failures.SafetyStop | ContextWindowOverflowException)
             # A firing is asked again after an outage, and its history would grow with each try.
-            comes_again = failures.is_transient(error) and self._toolbox.scope.cause.schedule_id is not None
+            comes_again = failures.is_transient(error) and self._scope.cause.schedule_id is not None
             is_kept = not (is_refused or comes_again or failures.is_rejection(error))
             if not isinstance(error, Refusal):
                 self._log("the model gave no answer", error)
@@ -166,7 +140,7 @@ class ModelLoop:
 
     async def _converse(self, opening: list[ContentBlock]) -> str:
         prompt: Prompt = opening
-        fallbacks = Fallbacks(self._agent, opening)
+        fallbacks = failures.Fallbacks(self._agent, opening)
         may_nudge = True
         while True:
             try:
@@ -201,7 +175,7 @@ class ModelLoop:
                     self._progress.say(text)
                 elif "current_tool_use" in event and not self._is_calling:
                     self._is_calling = True
-                    self._toolbox.expect(event["current_tool_use"]["name"])
+                    toolbox.expect(self._scope, event["current_tool_use"]["name"])
                 elif "result" in event:
                     result: AgentResult = event["result"]
         except Exception as error:
@@ -213,7 +187,7 @@ class ModelLoop:
             log.warning("the provider's safety filter stopped a reply", reason=result.stop_reason)
             raise failures.SafetyStop
 
-    def _recover(self, error: Exception, fallbacks: Fallbacks) -> Prompt:
+    def _recover(self, error: Exception, fallbacks: failures.Fallbacks) -> Prompt:
         """Returns what to send next, or raises the error if nothing can cure it."""
         if isinstance(error, MaxTokensReachedException):
             if self._is_calling:
@@ -292,13 +266,13 @@ class ModelLoop:
 
     def _seal_request(self, event: BeforeModelCallEvent) -> None:
         self._drop_stale_thinking()
-        self._seal = thinking.Seal.of(self._mind.setting, self._agent.messages)
+        self._seal = history.Seal.of(self._mind.setting, self._agent.messages)
 
     def _drop_stale_thinking(self) -> None:
         """One check serves for every kind of edit: a summary, a hidden file, a repair or a new release's prompt."""
         messages = self._agent.messages
-        if thinking.has_thinking(messages) and not self._seal.holds(self._mind.setting, messages):
-            thinking.drop_thinking(messages)
+        if history.has_thinking(messages) and not self._seal.holds(self._mind.setting, messages):
+            history.drop_thinking(messages)
 
     async def _after_model_call(self, event: AfterModelCallEvent) -> None:
         error = event.exception
@@ -327,6 +301,19 @@ class ModelLoop:
             event.cancel_tool = NOT_A_TOOL.format(event.tool_use["name"])
         elif await self._scope.is_overtaken():
             event.cancel_tool = "Not run: the person has written again. Read that message first."
+
+    async def _call_tool(self, tool_use: ToolUse, agent: Agent, **_: Any) -> ToolResult:
+        calls = history.calls_in(agent.messages[-1])
+        self._scope.is_only_call = len(calls) == 1
+        report = await toolbox.call(self._scope, tool_use["name"], tool_use["input"])
+        self._reports[tool_use["toolUseId"]] = report
+        if tool_use["toolUseId"] == calls[-1]:
+            self._progress.final_answer = _answer_of([self._reports.pop(call, None) for call in calls])
+        return {
+            "toolUseId": tool_use["toolUseId"],
+            "status": "success" if report.ok else "error",
+            "content": [{"text": report.text}, *await media.picture_blocks(report.files, self._scope.folder)],
+        }
 
     async def _after_tools(self, event: AfterToolsEvent) -> None:
         if self._progress.said:

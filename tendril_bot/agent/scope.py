@@ -224,7 +224,8 @@ class Scope:
     is_only_call: bool = True
     # The best match of the latest search imports packages.
     expects_packages: bool = False
-
+    # The outputs that this turn has saved, with their paths.
+    kept_outputs: dict[str, str] = field(default_factory=dict)
     # The ledger's entries that this turn has made or met again.
     accounted: set[int] = field(default_factory=set)
 

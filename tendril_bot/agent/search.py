@@ -107,51 +107,48 @@ def _outline(tool: Tool) -> Tool:
     return replace(tool, definition=definition)
 
 
-class Searching:
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
-        self._registry = scope.services.registry
+async def search(scope: Scope, given: Json) -> Report:
+    if name := text_input(given, "name").strip():
+        return await _read(scope, name)
+    if query := text_input(given, "query").strip():
+        return Report(await matches(scope, query))
+    return await _list(scope)
 
-    async def handle(self, given: Json) -> Report:
-        if name := text_input(given, "name").strip():
-            return await self._read(name)
-        if query := text_input(given, "query").strip():
-            return Report(await self.matches(query))
-        return await self._list()
 
-    async def matches(
-        self, query: str, has_shown: Callable[[str], bool] | None = None, readers: Sequence[str] = ()
-    ) -> str:
-        """Returns the matches for a query, and the tools named in `readers`, as the model reads them."""
-        scope = self._scope
-        with scope.progress.step("search", "Looking for a tool") as ending:
-            tools = await self._registry.offered(scope.caller, query, readers)
-            flow = scope.flow()
-            tools = await _offered(flow, tools)
-            examples = await self._registry.examples.for_matches(scope.caller, tools, flow.held)
-            ending.title = "Looked for a tool"
-            ending.detail = "Nothing fits"
-            if tools:
-                ending.detail = f"Closest: {', '.join(tool.name for tool in tools)}"
-        scope.expects_packages = any(tool.packages for tool in tools[:1])
-        extras = {tool.name for tool in tools if tool.audience == PROVIDED and tool.name not in readers}
-        return match_list(tools, has_shown, examples=examples, extras=extras)
+async def matches(
+    scope: Scope, query: str, has_shown: Callable[[str], bool] | None = None, readers: Sequence[str] = ()
+) -> str:
+    """Returns the matches for a query, and the tools named in `readers`, as the model reads them."""
+    with scope.progress.step("search", "Looking for a tool") as ending:
+        tools = await scope.services.registry.offered(scope.caller, query, readers)
+        flow = scope.flow()
+        tools = await _offered(flow, tools)
+        examples = await scope.services.registry.examples.for_matches(scope.caller, tools, flow.held)
+        ending.title = "Looked for a tool"
+        ending.detail = "Nothing fits"
+        if tools:
+            ending.detail = f"Closest: {', '.join(tool.name for tool in tools)}"
+    scope.expects_packages = any(tool.packages for tool in tools[:1])
+    extras = {tool.name for tool in tools if tool.audience == PROVIDED and tool.name not in readers}
+    return match_list(tools, has_shown, examples=examples, extras=extras)
 
-    async def _list(self) -> Report:
-        with self._scope.progress.step("search", "Listing the tools") as ending:
-            tools, total = await self._registry.page(self._scope.caller, with_provided=True)
-            ending.title = f"Listed {count(len(tools), 'tool')}"
-        definitions = [tool.definition for tool in await _offered(self._scope.flow(), tools)]
-        lines = [f"{each.name}: {clip(each.capability, LISTED_CAPABILITY_CHARS)}" for each in definitions]
-        if total > len(tools):
-            lines.append(f"… and {total - len(tools)} more. Search with a query.")
-        return Report("\n".join(lines))
 
-    async def _read(self, name: str) -> Report:
-        with self._scope.progress.step("read", f"Reading {name}", subject=name) as ending:
-            tool = await self._scope.tool_named(name)
-            await self._scope.flow().read([holder("version", tool.version_id), holder("definition", tool.version_id)])
-            source = await self._registry.source(tool)
-            ending.title = f"Read {tool.label}"
-            ending.subject = tool.label
-        return Report(f"{tool.label}\n{compact(tool.definition.as_json())}\n\n{source}")
+async def _list(scope: Scope) -> Report:
+    with scope.progress.step("search", "Listing the tools") as ending:
+        tools, total = await scope.services.registry.page(scope.caller, with_provided=True)
+        ending.title = f"Listed {count(len(tools), 'tool')}"
+    definitions = [tool.definition for tool in await _offered(scope.flow(), tools)]
+    lines = [f"{each.name}: {clip(each.capability, LISTED_CAPABILITY_CHARS)}" for each in definitions]
+    if total > len(tools):
+        lines.append(f"… and {total - len(tools)} more. Search with a query.")
+    return Report("\n".join(lines))
+
+
+async def _read(scope: Scope, name: str) -> Report:
+    with scope.progress.step("read", f"Reading {name}", subject=name) as ending:
+        tool = await scope.tool_named(name)
+        await scope.flow().read([holder("version", tool.version_id), holder("definition", tool.version_id)])
+        source = await scope.services.registry.source(tool)
+        ending.title = f"Read {tool.label}"
+        ending.subject = tool.label
+    return Report(f"{tool.label}\n{compact(tool.definition.as_json())}\n\n{source}")

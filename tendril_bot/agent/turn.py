@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 
 from strands.types.content import ContentBlock
 
-from tendril_bot.agent import briefing
+from tendril_bot.agent import briefing, search
+from tendril_bot.agent.execute import as_answer, conclude, run_tool
 from tendril_bot.agent.media import media, picture_blocks
 from tendril_bot.agent.mind import Mind
 from tendril_bot.agent.model_loop import GIVING_WAY, WAITING, ModelLoop
-from tendril_bot.agent.scope import Progress, Report, learn
-from tendril_bot.agent.toolbox import Toolbox
+from tendril_bot.agent.scope import Progress, Report, Scope, learn
 from tendril_bot.domain import Ask, Call, Done, Event, Invoke, Message, Operate, Refusal, Request, Resume, faults
 from tendril_bot.domain.sources import FromReplay, FromRetry
 from tendril_bot.domain.text import compact, fenced, head_and_tail
@@ -42,8 +42,7 @@ class Turn:
         self._request = request
         self._caller = request.caller
         self._progress = Progress(emit)
-        self._toolbox = Toolbox(services, request.caller, message, self._progress)
-        self._folder = self._toolbox.scope.folder
+        self._scope = Scope(services, request.caller, message, self._progress)
 
     async def take(self, stop: asyncio.Event) -> Done:
         """Does the message's work, and returns how it ended. `stop` is the only signal into a running turn."""
@@ -58,7 +57,7 @@ class Turn:
             stopped.cancel()
             work.cancel()
             await asyncio.wait([work])
-            self._services.sandbox.release(self._folder.path)
+            self._services.sandbox.release(self._scope.folder.path)
         if work.cancelled() and stop.is_set():
             return progress.done("stopped", "Stopped.")
         if work.cancelled():
@@ -90,11 +89,11 @@ class Turn:
         return await self._disarmed(await self._work())
 
     async def _disarmed(self, markdown: str) -> str:
-        return await self._toolbox.scope.flow().disarmed(markdown)
+        return await self._scope.flow().disarmed(markdown)
 
     async def _work(self) -> str:
         await self._services.sessions.touch(self._caller)
-        await self._toolbox.scope.flow().take_request(self._request)
+        await self._scope.flow().take_request(self._request)
         match work := self._message.work:
             case Ask():
                 return await self._ask_model(self._request)
@@ -113,9 +112,9 @@ class Turn:
         # Stored, so that the next turn has the result if this one ends before the model does.
         await self._services.sessions.add_note(self._caller.session, f"{words.format(call.name)}\n{report.text}")
         if report.answer is not None:
-            await learn(self._toolbox.scope)
+            await learn(self._scope)
             return report.answer
-        if await self._toolbox.scope.is_overtaken():
+        if await self._scope.is_overtaken():
             return GIVING_WAY
         return await self._ask_model(replace(self._request, text=""), report.files)
 
@@ -124,23 +123,23 @@ class Turn:
         is_final = self._message.is_final
         try:
             tool = await self._services.registry.version(self._caller, call.version_id)
-            run = await self._toolbox.executing.run(tool, call.args, is_final=is_final, is_dry=call.is_dry)
+            run = await run_tool(self._scope, tool, call.args, is_final=is_final, is_dry=call.is_dry)
         except Refusal as refusal:
             return Report(f"It could not run: {refusal}", ok=False)
         if run is None:
             return None
-        report = await self._toolbox.executing.conclude(tool, run, is_final)
+        report = await conclude(self._scope, tool, run, is_final)
         await self._services.store.messages.keep_report(self._message, report.text)
         return report
 
     async def _ask_model(self, request: Request, made_files: Sequence[str] = ()) -> str:
         await self._services.budgets.check(self._caller)
-        loop = ModelLoop(self._mind, self._toolbox)
+        loop = ModelLoop(self._mind, self._scope)
         await loop.load()
         opening = await self._opening(request, loop.has_shown)
-        opening += cast(list[ContentBlock], await picture_blocks(made_files, self._folder))
+        opening += cast(list[ContentBlock], await picture_blocks(made_files, self._scope.folder))
         answer = await loop.answer(opening, request)
-        await learn(self._toolbox.scope, request)
+        await learn(self._scope, request)
         return answer
 
     async def _opening(self, request: Request, has_shown: briefing.HasShown) -> list[ContentBlock]:
@@ -150,8 +149,8 @@ class Turn:
         query = request.topic or request.text.strip() or " ".join(paths)
         matches = "Not searched."
         if query:
-            matches = await self._toolbox.searching.matches(query, has_shown, readers(request.text, paths))
-        recalled = await services.recall.for_request(self._toolbox.scope.flow(), query)
+            matches = await search.matches(self._scope, query, has_shown, readers(request.text, paths))
+        recalled = await services.recall.for_request(self._scope.flow(), query)
         self._progress.instructed_by = tuple(dict.fromkeys(fact.author_name for fact in recalled.instructions))
         notes, secrets = await asyncio.gather(
             services.sessions.take_notes(caller.session), services.vault.usable(caller, with_own=True)
@@ -166,13 +165,13 @@ class Turn:
         ]
         if request.attachments:
             opening += await asyncio.to_thread(
-                media, request.attachments, self._folder, services.settings.provider, self._progress.notices
+                media, request.attachments, self._scope.folder, services.settings.provider, self._progress.notices
             )
         return opening
 
     async def _run_alone(self, call: Call) -> str:
         tool = await self._services.registry.version(self._caller, call.version_id)
-        run = await self._toolbox.executing.run(tool, call.args, is_dry=call.is_dry)
+        run = await run_tool(self._scope, tool, call.args, is_dry=call.is_dry)
         if run is None:
             return WAITING
         if not run.ok:
@@ -182,8 +181,8 @@ class Turn:
                 f"{run.tool.label} ran without you. Its arguments and output follow.\n{compact(run.args)}\n{run.output}"
             )
             await self._services.sessions.add_note(self._caller.session, head_and_tail(note, NOTE_CHARS))
-        await learn(self._toolbox.scope)
-        return await self._toolbox.executing.outputs.as_answer(run)
+        await learn(self._scope)
+        return await as_answer(self._scope, run)
 
 
 def _earlier_write(entry: Entry) -> str:

@@ -42,6 +42,13 @@ def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def json_or(text: str | bytes, default: object) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return default
+
+
 def as_csv(rows: Iterable[Iterable[object]]) -> str:
     """An apostrophe goes before whatever a spreadsheet would run. A list becomes one cell."""
     written = io.StringIO()

@@ -43,6 +43,11 @@ class Definition:
         return required | situations | {key: value for key, value in optional.items() if value is not None}
 
 
+def taking(properties: Json, *required: str) -> Json:
+    """Gives the `parameters` of a tool that takes these arguments and no others."""
+    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+
+
 # draft: has not run successfully. proposed: works, and waits for the tool's owner. released: is, or once was, current.
 VersionStatus = Literal["draft", "proposed", "declined", "released"]
 # What carries a version out: the sandbox, the model that reads it, a function of the host's, or a remote MCP server.

@@ -15,11 +15,11 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
 
-from tendril_bot.agent import specs
+from tendril_bot.agent import toolbox
 from tendril_bot.agent.briefing import secrets_section, system_prompt
+from tendril_bot.agent.execute import conclude, run_tool
 from tendril_bot.agent.media import picture_blocks
-from tendril_bot.agent.scope import Progress, Report, learn, reported
-from tendril_bot.agent.toolbox import Toolbox
+from tendril_bot.agent.scope import Progress, Report, Scope, learn, reported
 from tendril_bot.domain import Approval, Ask, Call, Caller, Json, Message, Session, faults
 from tendril_bot.domain.text import well_formed
 from tendril_bot.local.operator import local_operator
@@ -64,10 +64,10 @@ class ToolCall:
 
     async def start(self, name: str, given: Json) -> None:
         await self._services.sessions.touch(self._caller)
-        toolbox = self._toolbox(self._message)
-        self._report = await toolbox.call(name, given)
-        await learn(toolbox.scope)
-        if name != specs.SEARCH["name"] or given.get("name"):
+        scope = Scope(self._services, self._caller, self._message, self._progress)
+        self._report = await toolbox.call(scope, name, given)
+        await learn(scope)
+        if name != toolbox.SEARCH["name"] or given.get("name"):
             return
         # In Tendril's own turns, the model learns of the secrets with the request.
         usable = await self._services.vault.usable(self._caller)
@@ -106,16 +106,13 @@ class ToolCall:
         return Report("[The person accepted the change, so everyone has it now.]")
 
     async def _run(self, message: Message, call: Call) -> Report:
-        toolbox = self._toolbox(message)
+        scope = Scope(self._services, self._caller, message, self._progress)
         tool = await self._services.registry.version(self._caller, call.version_id)
-        run = await toolbox.executing.run(tool, call.args, is_dry=call.is_dry)
+        run = await run_tool(scope, tool, call.args, is_dry=call.is_dry)
         if run is None:
             return Report("It waits for another approval.", ok=False)
-        await learn(toolbox.scope)
-        return await toolbox.executing.conclude(tool, run, is_final=False)
-
-    def _toolbox(self, cause: Message) -> Toolbox:
-        return Toolbox(self._services, self._caller, cause, self._progress)
+        await learn(scope)
+        return await conclude(scope, tool, run, is_final=False)
 
     def _add(self, text: str) -> None:
         self._report = replace(self._report, text=f"{self._report.text}\n{text}".strip())
@@ -127,19 +124,19 @@ def instructions() -> str:
 
 def offered_tools(settings: Settings) -> list[types.Tool]:
     tools = []
-    for spec in specs.ALL:
+    for spec in toolbox.SPECS:
         schema = spec["inputSchema"]["json"]
         # Only the client can end its model's turn.
         properties = {name: part for name, part in schema["properties"].items() if name != "final"}
         description = spec["description"]
-        if spec is specs.REGISTER:
+        if spec is toolbox.REGISTER:
             # Many clients never show their model a server's instructions.
             description += f"\n\n{_how_to_write_tools(settings)}"
         tool = types.Tool(
             name=spec["name"],
             description=description,
             input_schema=schema | {"properties": properties},
-            annotations=types.ToolAnnotations(read_only_hint=spec is specs.SEARCH),
+            annotations=types.ToolAnnotations(read_only_hint=spec is toolbox.SEARCH),
         )
         tools.append(tool)
     return tools

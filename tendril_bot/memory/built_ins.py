@@ -5,16 +5,12 @@ from dataclasses import replace
 from tendril_bot.domain import Definition, Json, Refusal, channel_audience
 from tendril_bot.domain.events import Forgotten
 from tendril_bot.domain.text import compact
+from tendril_bot.domain.tools import taking
 from tendril_bot.memory.recall import Recall, day_of, take_origins
 from tendril_bot.memory.rules import Memory, audience_words, managed_range
 from tendril_bot.running.built_ins import BuiltIn, Needs
 from tendril_bot.running.context import RunContext
 from tendril_bot.store.facts import Fact
-
-
-def _taking(properties: Json, *required: str) -> Json:
-    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
-
 
 SAVE = Definition(
     "memory.save",
@@ -26,7 +22,7 @@ SAVE = Definition(
         "in this channel, always answer this way",
     ),
     hosts=(),
-    parameters=_taking(
+    parameters=taking(
         {
             "text": {"type": "string", "description": "One sentence that makes sense by itself."},
             "scope": {"enum": ["channel"], "description": "Known only here."},
@@ -41,14 +37,14 @@ LIST = Definition(
     "Lists or searches remembered facts and instructions. Returns [{id, text, by, user, on, always}].",
     triggers=("what do you remember about this", "show your memories"),
     hosts=(),
-    parameters=_taking({"query": {"type": "string"}}),
+    parameters=taking({"query": {"type": "string"}}),
 )
 FORGET = Definition(
     "memory.forget",
     "Deletes a remembered fact or instruction, or with `undo` brings one back.",
     triggers=("forget that", "stop remembering this, it is no longer true"),
     hosts=(),
-    parameters=_taking({"id": {"type": "integer"}, "undo": {"type": "boolean"}}, "id"),
+    parameters=taking({"id": {"type": "integer"}, "undo": {"type": "boolean"}}, "id"),
 )
 
 

@@ -1,6 +1,7 @@
 """`font.file`: fetches a font when a tool needs it. As imports they would all be fetched, which is over 250 MB."""
 
 from tendril_bot.domain import Definition, Json
+from tendril_bot.domain.tools import taking
 from tendril_bot.running.built_ins import BuiltIn
 from tendril_bot.running.context import RunContext
 from tendril_bot.sandbox import Sandbox
@@ -13,12 +14,7 @@ FONT_FILE = Definition(
     "Gives code the path of a Noto Sans .ttf file, for text in an Asian or Arabic script.",
     triggers=("a font to embed in a PDF or picture",),
     hosts=(),
-    parameters={
-        "type": "object",
-        "properties": {"family": {"enum": list(FAMILIES)}},
-        "required": ["family"],
-        "additionalProperties": False,
-    },
+    parameters=taking({"family": {"enum": list(FAMILIES)}}, "family"),
 )
 
 

@@ -10,6 +10,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 from tendril_bot.domain import Definition, Json, Refusal
+from tendril_bot.domain.tools import taking
 from tendril_bot.gateway.scrub import Scrubber
 from tendril_bot.running.built_ins import BuiltIn, Needs, Output
 from tendril_bot.running.context import RunContext
@@ -33,12 +34,7 @@ SQL_QUERY = Definition(
         "which tables and columns does the database schema have",
     ),
     hosts=(),
-    parameters={
-        "type": "object",
-        "properties": {"secret": {"type": "string"}, "sql": {"type": "string"}, "params": {"type": "array"}},
-        "required": ["secret"],
-        "additionalProperties": False,
-    },
+    parameters=taking({"secret": {"type": "string"}, "sql": {"type": "string"}, "params": {"type": "array"}}, "secret"),
 )
 
 _SCHEMA = """

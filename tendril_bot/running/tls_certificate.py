@@ -10,6 +10,7 @@ from cryptography import x509
 
 from tendril_bot.domain import Definition, Json, Refusal
 from tendril_bot.domain.hosts import normalise_host
+from tendril_bot.domain.tools import taking
 from tendril_bot.running.built_ins import BuiltIn, Needs
 from tendril_bot.running.context import RunContext
 from tendril_bot.secrets.host_requests import resolve
@@ -22,12 +23,7 @@ TLS_CERTIFICATE = Definition(
     "tls.certificate",
     "Reads the TLS certificate of a `host` (or host:port): names, issuer, expiry, and whether it verifies.",
     triggers=("when does the SSL or TLS certificate of this site expire", "is this HTTPS certificate valid or trusted"),
-    parameters={
-        "type": "object",
-        "properties": {"host": {"type": "string"}},
-        "required": ["host"],
-        "additionalProperties": False,
-    },
+    parameters=taking({"host": {"type": "string"}}, "host"),
 )
 
 

@@ -12,6 +12,7 @@ from tendril_bot.consent.addresses import plain_link
 from tendril_bot.domain import Definition, Json, Refusal
 from tendril_bot.domain.events import Cited
 from tendril_bot.domain.text import compact, one_line, well_formed
+from tendril_bot.domain.tools import taking
 from tendril_bot.running.built_ins import BuiltIn
 from tendril_bot.running.context import RunContext
 from tendril_bot.settings import Settings
@@ -41,14 +42,10 @@ SEARCH = Definition(
         "find current information about a company, person, product, price, law or event",
     ),
     hosts=(),
-    parameters={
-        "type": "object",
-        "properties": {
-            "query": {"type": "string", "pattern": r"\S", "maxLength": MAX_QUERY_CHARS, "description": "A few words."}
-        },
-        "required": ["query"],
-        "additionalProperties": False,
-    },
+    parameters=taking(
+        {"query": {"type": "string", "pattern": r"\S", "maxLength": MAX_QUERY_CHARS, "description": "A few words."}},
+        "query",
+    ),
 )
 
 

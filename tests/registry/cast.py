@@ -3,8 +3,9 @@
 import json
 from dataclasses import replace
 
-from tendril_bot.agent.scope import Progress, learn
-from tendril_bot.agent.toolbox import Toolbox
+from tendril_bot.agent import toolbox
+from tendril_bot.agent.execute import run_tool
+from tendril_bot.agent.scope import Progress, Scope, learn
 from tendril_bot.domain import EVERYONE, OPERATOR, Ask, Caller, Message, Person, Session, channel_audience, dm_audience
 from tendril_bot.registry import parse_definition
 
@@ -64,9 +65,9 @@ class Client:
         self.progress = Progress(self.events.append)
         await self.services.sessions.touch(caller)
         cause = Message(caller.session, "key", caller.person.id, work=Ask(""))
-        toolbox = Toolbox(self.services, caller, cause, self.progress)
-        report = await toolbox.call(tool, given)
-        await learn(toolbox.scope)
+        scope = Scope(self.services, caller, cause, self.progress)
+        report = await toolbox.call(scope, tool, given)
+        await learn(scope)
         return report
 
     async def register(self, caller, **given):
@@ -85,9 +86,9 @@ class Client:
     async def approve(self, caller):
         """Approves the card of the last call, and runs what it was for."""
         cause = await self.services.approvals.decide(caller, self.progress.approvals[0].id, approve=True)
-        toolbox = Toolbox(self.services, caller, replace(cause, root=cause.key), self.progress)
-        await toolbox.executing.run(await self.registry.version(caller, cause.call.version_id), cause.call.args)
-        await learn(toolbox.scope)
+        scope = Scope(self.services, caller, replace(cause, root=cause.key), self.progress)
+        await run_tool(scope, await self.registry.version(caller, cause.call.version_id), cause.call.args)
+        await learn(scope)
 
     async def match(self, caller, name):
         report = await self.call(caller, "searchCapabilities", query=name)

@@ -1,8 +1,7 @@
 """The configured model, through Strands' own class for its provider. Each provider's quirks are in its own file."""
 
 import os
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from strands.models import Model
 
@@ -15,15 +14,9 @@ NO_AWS_CREDENTIALS = (
 )
 
 
-@asynccontextmanager
-async def open_model(settings: Settings) -> AsyncIterator[Model]:
+def open_model(settings: Settings) -> AbstractAsyncContextManager[Model]:
     """Opens the one model, and so the one connection pool, that serves every turn."""
-    async with _opening(settings) as model:
-        yield model
-
-
-def _opening(settings: Settings) -> AbstractAsyncContextManager[Model]:
-    """Each provider's library is slow to import, so only the one in use is."""
+    # Each provider's library is slow to import, so only the one in use is.
     if settings.provider == "bedrock":
         return nullcontext(_bedrock(settings))
     if settings.provider == "anthropic":
