@@ -12,17 +12,15 @@ from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspaces
 from tendril_bot.slack.approvals.cards import Cards, withdraw_built_in
 from tendril_bot.slack.builtins.ask import Questions
-from tendril_bot.slack.builtins.channels import channels_built_in
+from tendril_bot.slack.builtins.directory import channels_built_in, people_built_in
 from tendril_bot.slack.builtins.history import history_built_in
-from tendril_bot.slack.builtins.people import people_built_in
-from tendril_bot.slack.builtins.post import post_built_in
+from tendril_bot.slack.builtins.post import Posts
 from tendril_bot.slack.builtins.search import search_built_in
 from tendril_bot.slack.delivery.outbox import Outbox
+from tendril_bot.slack.destinations import SlackChannels
 from tendril_bot.slack.reply.slack_reply import SlackReply
-from tendril_bot.slack.schedules.channels import SlackChannels
 from tendril_bot.slack.schedules.firing_reply import FiringReply
 from tendril_bot.work.inbox import Inbox
-from tendril_bot.work.worker import Reply
 
 
 class Bot:
@@ -44,12 +42,11 @@ class Bot:
         services.runner.built_ins.add(withdraw_built_in(self.cards))
         services.runner.built_ins.add(people_built_in(self.workspaces))
         services.runner.built_ins.add(self.questions.built_in)
-        services.runner.built_ins.add(post_built_in(services, self.workspaces, self.outbox))
+        services.runner.built_ins.add(Posts(services, self.workspaces, self.outbox).built_in)
 
-    def _reply_to(self, message: Message) -> Reply:
-        if message.schedule_id is not None:
-            return FiringReply(self.services, self.workspaces, self.outbox, message)
-        return SlackReply(self.services, self.workspaces, self.outbox, message)
+    def _reply_to(self, message: Message) -> SlackReply:
+        reply = SlackReply if message.schedule_id is None else FiringReply
+        return reply(self.services, self.workspaces, self.outbox, message)
 
     async def _operate(self, message: Message) -> None:
         assert isinstance(message.work, Operate)

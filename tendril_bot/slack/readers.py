@@ -1,24 +1,26 @@
-"""Who reads a place in Slack, what they may be shown, and where a person may have something posted.
+"""Who asks, who reads the answer, and what they may be shown, from what Slack says now.
 
 The bot's token sees every channel that the bot is in, whoever asks, so Slack checks none of this for us.
 """
 
-import re
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
-from tendril_bot.domain import HOME, Caller, Destination, Refusal, is_person
-from tendril_bot.domain.text import clip, one_line
+import structlog
+
+from tendril_bot.domain import EVERYONE, HOME, Caller, Message, Person, Refusal, Session, dm_audience, is_person
+from tendril_bot.services import Services
 from tendril_bot.slack.api.channels import Channel
-from tendril_bot.slack.api.client import SlackFailure, SlackRefused
-from tendril_bot.slack.api.directory import Profile
+from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspace
 
-NAME_CHARS = 80
+log = structlog.get_logger()
+
 MAX_LISTS = 3
-_PERSON = re.compile(r"<@([UW][A-Z0-9]+)(?:\|[^<>]*)?>|@?([UW](?=[A-Z]*[0-9])[A-Z0-9]{5,})")
-_HERE = ("", "here", "this channel")
-_ME = ("me", "@me")
+
+# A `message` event has just said what kind of channel it is in. An `app_mention` has not.
+EVENT_SECONDS = 5
 
 
 class Readership:
@@ -94,75 +96,76 @@ class Readership:
         return time.monotonic() - self._began
 
 
-async def resolve_destination(workspace: Workspace, caller: Caller, to: str) -> Destination:
-    """Finds the channel or the person that `to` names. Raises `Refusal` unless the asker may have me write there."""
+class SlackLookup:
+    """Lets the layers beneath the transport ask Slack again."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    async def refreshed(self, caller: Caller) -> Caller:
+        if caller.place == caller.person.id:
+            return caller
+        channel = await self._workspace.channels.get_or_assume(caller.session.channel)
+        if caller.audience == EVERYONE:
+            caller = replace(caller, audience=channel.audience(caller.person.id))
+        return replace(caller, has_outsiders=caller.has_outsiders or channel.has_outsiders)
+
+    async def is_active(self, user: str) -> bool:
+        return await self._workspace.directory.is_active(user)
+
+    async def may_read(self, caller: Caller, audience: str, place: str) -> bool:
+        readership = Readership(self._workspace, caller, place)
+        kind, _, holder = audience.partition(":")
+        try:
+            if audience == EVERYONE:
+                return not await readership.limited_places()
+            if kind == "channel":
+                return await readership.sees(await self._workspace.channels.get(holder))
+        except SlackFailure as failure:
+            log.warning("Slack did not say who reads a place, so it is shown nothing", reason=str(failure))
+        return kind == "user" and readership.places == [holder]
+
+
+async def turn_caller(services: Services, workspace: Workspace, message: Message) -> Caller:
+    """Gives the caller of a stored message. Raises `Refusal` if the person may not use the bot."""
+    session = message.session
     try:
-        return await _resolve(workspace, caller, to.strip())
-    except SlackFailure as failure:
-        raise Refusal(f"Slack would not tell me about {clip(to) or 'this channel'} ({failure}). Try again.") from None
+        person = await workspace.directory.admit(message.user)
+    except Refusal:
+        await services.store.threads.drop_partner(session, message.user)
+        raise
+    if message.posting.response_url:
+        return await private_caller(workspace, person, session.channel)
+    return await thread_caller(workspace, person, session, EVENT_SECONDS if "channel_type" in message.spoken else 0)
 
 
-async def _resolve(workspace: Workspace, caller: Caller, to: str) -> Destination:
-    asker = caller.person.id
-    here = caller.session.channel
-    if to.casefold() in _HERE or to == here:
-        to = "me" if here == HOME else f"<#{here}>"
-    if to.casefold() in _ME:
-        return await _person(workspace, caller, asker)
-    if match := _PERSON.fullmatch(to):
-        return await _person(workspace, caller, match[1] or match[2])
-    channel = None if to.startswith("@") else await workspace.channels.resolve(to)
-    if channel and channel.is_dm and channel.id == here:
-        # A command can be typed in any DM, and the only one that I can post in for its author is their own.
-        return await _person(workspace, caller, asker)
-    if channel and await workspace.channels.is_member(channel.id, asker):
-        return _channel(caller, channel, to)
-    if not to.startswith(("#", "<#")) and (user := await _named(workspace, to)):
-        return await _person(workspace, caller, user)
-    # One answer for all, so that it does not tell whether a private channel exists.
-    raise Refusal(f"I can write to a person or a channel that you and I are both in, and {clip(to)} is neither.")
+async def thread_caller(workspace: Workspace, person: Person, session: Session, max_age: float = 0) -> Caller:
+    """Gives the caller for a thread, which the whole channel reads."""
+    channel = await workspace.channels.get_or_assume(session.channel, max_age)
+    return Caller(
+        session,
+        person,
+        channel.audience(person.id),
+        has_outsiders=channel.has_outsiders,
+        lookup=SlackLookup(workspace),
+    )
 
 
-def _channel(caller: Caller, channel: Channel, typed: str) -> Destination:
-    if not channel.takes_posts:
-        raise Refusal(f"I cannot post in {clip(typed)}: it is archived, or I have not been invited to it.")
-    name = f"#{channel.name}"
-    # It is named where it was asked for, to people who may not know of it.
-    is_hidden = caller.has_outsiders or (channel.is_private and not caller.readers.is_only(caller.person.id))
-    if is_hidden or not channel.name:
-        name = f"the {'private ' if channel.is_private else ''}channel {clip(typed)}"
-    if channel.has_outsiders:
-        name += " (shared with another organisation)"
-    return Destination(channel.id, name, channel.has_outsiders)
+async def private_caller(workspace: Workspace, person: Person, channel: str | None) -> Caller:
+    """Gives the caller for a surface that only one person sees.
+
+    What is run there counts as run in their DM. They also see the tools of the private channel that they are in.
+    """
+    here = EVERYONE
+    if channel:
+        here = (await workspace.channels.get_or_assume(channel)).audience(person.id)
+    session = Session(workspace.id, channel or HOME, f"private-{person.id}")
+    return Caller(session, person, dm_audience(person.id), also_sees=(here,), lookup=SlackLookup(workspace))
 
 
-async def _person(workspace: Workspace, caller: Caller, user: str) -> Destination:
-    if user == caller.person.id:
-        return Destination(user, f"the DM of {one_line(caller.person.name, NAME_CHARS) or user}")
-    await require_full_member(workspace, caller.person.id)
-    try:
-        profile = await workspace.directory.profile(user, max_age=0, attempts=1)
-    except SlackRefused as refusal:
-        if refusal.code != "user_not_found":
-            raise
-        profile = None
-    if profile is None or not profile.takes_messages:
-        raise Refusal("I can write only to an active person of this organisation.")
-    return Destination(user, f"the DM of {one_line(profile.name, NAME_CHARS)}")
-
-
-async def require_full_member(workspace: Workspace, user: str) -> None:
-    if not (await workspace.directory.profile(user, max_age=0, attempts=1)).is_full_member:
-        raise Refusal("Only a full member of the workspace can have me write to another person.")
-
-
-async def _named(workspace: Workspace, typed: str) -> str | None:
-    wanted = typed.removeprefix("@").casefold()
-
-    def is_meant(profile: Profile) -> bool:
-        return profile.is_active and wanted in map(str.casefold, (profile.name, profile.real_name, profile.handle))
-
-    found = list(filter(is_meant, await workspace.directory.everyone()))
-    if len(found) > 1:
-        raise Refusal(f"Several people are called {clip(typed)}. Get an id from slack.people.")
-    return found[0].id if found else None
+def channel_first(caller: Caller) -> Caller:
+    """A name typed in a private channel means that channel's tool, as it does in a mention there."""
+    [here] = caller.also_sees
+    if here == EVERYONE:
+        return caller
+    return replace(caller, audience=here, also_sees=(caller.audience,))

@@ -17,8 +17,8 @@ from tendril_bot.agent.mind import Mind
 from tendril_bot.domain import Json, Refusal
 from tendril_bot.runtime import Transport, as_replica, open_runtime, serve_forever
 from tendril_bot.settings import Settings
-from tendril_bot.slack.api.checks import refused_token
-from tendril_bot.slack.api.client import SlackClient, SlackDown, SlackFailure, SlackRefused, proxy_for
+from tendril_bot.slack.api.checks import with_remedy
+from tendril_bot.slack.api.client import SlackClient, SlackFailure, SlackRefused, proxy_for
 from tendril_bot.slack.api.manifest import EVENTS_PATH
 from tendril_bot.slack.app import build_app
 from tendril_bot.slack.bot import Bot
@@ -41,15 +41,10 @@ async def open_socket(app: AsyncApp, bot: Bot) -> AsyncIterator[AsyncSocketModeH
         yield None
         return
     token = settings.slack_app_token.get_secret_value()
-    try:
-        # The SDK would retry a wrong token for ever.
-        opened = await SlackClient(token, settings.slack_api_url, bot.http).call_with_retries(
-            "apps.connections.open", app_token=token
-        )
-    except SlackRefused as refusal:
-        raise refused_token("SLACK_APP_TOKEN", refusal.code) from None
-    except SlackDown as failure:
-        raise Refusal(f"Cannot reach Slack at {settings.slack_api_url} ({failure}). Check the network.") from None
+    # The SDK would retry a wrong token for ever.
+    with with_remedy("SLACK_APP_TOKEN", settings):
+        client = SlackClient(token, settings.slack_api_url, bot.http)
+        opened = await client.call_with_retries("apps.connections.open", app_token=token)
 
     async def on_frame(_client: object, frame: Json, _raw: object) -> None:
         # Replicas that share a database are meant to share the events too.

@@ -11,7 +11,7 @@ import pytest
 
 from tendril_bot.cli.backup import move_to, restore_from
 from tendril_bot.secrets.cipher import KEY_FILE
-from tendril_bot.slack.views.mrkdwn import notice
+from tendril_bot.slack.views.blocks import notice
 from tendril_bot.store.database import FILE_NAME, migrations
 from tests.formats.make import FOR_EVER
 from tests.harness import open_world

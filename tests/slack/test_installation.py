@@ -9,6 +9,7 @@ from tendril_bot.cli.doctor import _bot_token, _installations
 from tendril_bot.domain import Refusal
 from tendril_bot.services import open_services
 from tendril_bot.slack.api import workspaces
+from tendril_bot.slack.api.client import SlackRefused
 from tests.harness import execute
 from tests.slack.team import make, said, use
 from tests.slack.test_http import health_becomes, install, install_two, serve_http, set_secret
@@ -114,7 +115,7 @@ async def test_another_replica_learns_of_a_removal_and_of_a_new_token(world, sla
         stale = await replica.get(ours)
         await slack.uninstall()
         await install(slack, port, ours)
-        with pytest.raises(workspaces.SlackRefused, match="token_revoked"):
+        with pytest.raises(SlackRefused, match="token_revoked"):
             await stale.client.call("auth.test")
         assert (await replica.get(ours)).client.token == ours.bot_token
 

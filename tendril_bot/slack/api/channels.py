@@ -224,9 +224,6 @@ class Channels:
             max_age = max(max_age, MEMBERS_RUSH_SECONDS)
         return await self._members.get(channel, lambda: self._look_up_members(channel), max_age)
 
-    async def is_member(self, channel: str, user: str, max_age: float = 0) -> bool:
-        return user in await self.members(channel, max_age)
-
     async def permalink(self, channel: str, ts: str, thread: str | None = None) -> str:
         """Gives a message's link, and never fails."""
         return (await self.address(channel, ts)).link(channel, ts, thread)

@@ -1,19 +1,18 @@
 """Whether Slack is configured, and whether it accepts the tokens. Each refusal names its remedy."""
 
 import json
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import asdict, dataclass, field
 
 import aiohttp
 from pydantic import SecretStr
-from slack_sdk.errors import SlackApiError
-from slack_sdk.web.async_client import AsyncWebClient
-from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
-from tendril_bot.domain import Refusal
+from tendril_bot.domain import Json, Refusal
 from tendril_bot.domain.text import clip
 from tendril_bot.secrets.cipher import Cipher
 from tendril_bot.settings import Settings
-from tendril_bot.slack.api.client import proxy_for
+from tendril_bot.slack.api.client import SlackClient, SlackFailure, SlackRefused
 from tendril_bot.slack.api.manifest import OPTIONAL_SCOPES, bot_scopes
 from tendril_bot.store.store import open_store
 
@@ -48,8 +47,16 @@ class Identity:
         return self.scopes is None or scope in self.scopes.replace(" ", "").split(",")
 
 
-def refused_token(variable: str, code: str) -> Refusal:
-    return Refusal(f"Slack refused {variable} ({code}). {_REMEDIES[variable]}")
+@contextmanager
+def with_remedy(variable: str, settings: Settings) -> Iterator[None]:
+    """Words the failure of a call that tries the token in `variable`."""
+    try:
+        yield
+    except SlackRefused as refusal:
+        raise Refusal(f"Slack refused {variable} ({refusal.code}). {_REMEDIES[variable]}") from None
+    except SlackFailure as failure:
+        url = settings.slack_api_url
+        raise Refusal(f"Cannot reach Slack at {url} ({failure}). Check the network and SLACK_API_URL.") from None
 
 
 def uses_http(settings: Settings) -> bool:
@@ -84,10 +91,9 @@ def require_settings(settings: Settings) -> str:
 
 async def check_bot_token(settings: Settings) -> str:
     """Also checks the scopes that the token was granted."""
-    reply = await _call(settings, "auth.test", "SLACK_BOT_TOKEN", settings.slack_bot_token)
+    reply, missing = await _bot_and_missing_scopes(settings)
     if not reply.get("bot_id"):
         raise Refusal(f"SLACK_BOT_TOKEN is not a bot's token. {_REMEDIES['SLACK_BOT_TOKEN']}")
-    missing = _missing_scopes(reply)
     if missing - OPTIONAL_SCOPES.keys():
         raise Refusal(f"The app lacks the scopes {', '.join(sorted(missing))}. {_REINSTALL}")
     return f"@{reply['user']} in {reply['team']} (workspace {reply['team_id']}) has every scope it needs."
@@ -95,11 +101,9 @@ async def check_bot_token(settings: Settings) -> str:
 
 async def what_a_reinstall_adds(settings: Settings) -> str | None:
     """Names the features that the app lacks because it was installed from an older manifest."""
-    reply = await _call(settings, "auth.test", "SLACK_BOT_TOKEN", settings.slack_bot_token)
-    missing = sorted(_missing_scopes(reply) & OPTIONAL_SCOPES.keys())
-    if not missing:
-        return None
-    return f"The app works, and a reinstall would add {_features(missing)}. {_REINSTALL}"
+    _, missing = await _bot_and_missing_scopes(settings)
+    optional = sorted(missing & OPTIONAL_SCOPES.keys())
+    return f"The app works, and a reinstall would add {_features(optional)}. {_REINSTALL}" if optional else None
 
 
 async def what_reinstalls_add(settings: Settings) -> str | None:
@@ -127,29 +131,24 @@ def _features(scopes: list[str]) -> str:
     return f"{'; '.join(features)} ({', '.join(scopes)})"
 
 
-def _missing_scopes(reply: AsyncSlackResponse) -> set[str]:
-    granted = {scope.strip() for scope in reply.headers.get("x-oauth-scopes", "").split(",")}
-    return set(bot_scopes()) - granted
+async def _bot_and_missing_scopes(settings: Settings) -> tuple[Json, set[str]]:
+    async with _trying("SLACK_BOT_TOKEN", settings.slack_bot_token, settings) as client:
+        reply = await client.optional("auth.test")
+    return reply, set(bot_scopes()) - set(map(str.strip, (reply["granted_scopes"] or "").split(",")))
 
 
 async def check_app_token(settings: Settings) -> str:
     """Asks for a socket's address and does not connect, so a running bot loses no event."""
-    await _call(settings, "apps.connections.open", "SLACK_APP_TOKEN", settings.slack_app_token)
+    async with _trying("SLACK_APP_TOKEN", settings.slack_app_token, settings) as client:
+        await client.optional("apps.connections.open", app_token=client.token)
     return "Slack offers it a Socket Mode connection."
 
 
-async def _call(settings: Settings, method: str, variable: str, token: SecretStr | None) -> AsyncSlackResponse:
+@asynccontextmanager
+async def _trying(variable: str, token: SecretStr | None, settings: Settings) -> AsyncIterator[SlackClient]:
     value = token.get_secret_value().strip() if token else ""
     if not (value and value.isascii() and value.isprintable()):
         raise Refusal(f"{variable} does not hold a token. {_REMEDIES[variable]}")
-    client = AsyncWebClient(value, settings.slack_api_url, TIMEOUT_SECONDS)
-    client.proxy = proxy_for(settings.slack_api_url)
-    try:
-        return await client.api_call(method)
-    except SlackApiError as error:
-        if isinstance(error.response, AsyncSlackResponse) and error.response.status_code == 200:
-            raise refused_token(variable, str(error.response.get("error"))) from None
-        cause = "it answered with an error page or a rate limit"
-    except (aiohttp.ClientError, TimeoutError) as error:
-        cause = type(error).__name__
-    raise Refusal(f"Cannot reach Slack at {settings.slack_api_url} ({cause}). Check the network and SLACK_API_URL.")
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)) as http:
+        with with_remedy(variable, settings):
+            yield SlackClient(value, settings.slack_api_url, http)

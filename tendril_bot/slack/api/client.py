@@ -189,7 +189,6 @@ class SlackClient:
         self.http = http
         self.limiter = limiter or Limiter()
         self._web = web_client(token, api_url, http)
-        self.proxy = self._web.proxy
         # Why Slack refused the token on the latest call that it answered.
         self.token_fault: str | None = None
 

@@ -10,7 +10,7 @@ import structlog
 
 from tendril_bot.domain import OPERATOR, Json, Person, Refusal
 from tendril_bot.settings import Settings
-from tendril_bot.slack.api.channels import Cache, Channels
+from tendril_bot.slack.api.channels import Cache
 from tendril_bot.slack.api.client import OUTAGE_ATTEMPTS, SlackClient, SlackFailure, SlackRefused, next_cursor
 
 log = structlog.get_logger()
@@ -19,6 +19,7 @@ FRESH_SECONDS = 300
 ROSTER_PAGE_SIZE = 500
 ROSTER_PAGES = 20
 MAX_SINGLE_LOOKUPS = 10
+NAME_CHARS = 80
 SLACKS_OWN_USERS = ("USLACKBOT", "USLACK")
 
 
@@ -64,12 +65,11 @@ class Directory:
         self._roster: Cache[list[Profile]] = Cache()
         self._roster_failed_at = -math.inf
         self.is_roster_cut = False
-        self.channels = Channels(client, team)
 
-    async def admit(self, user: str, max_age: float = FRESH_SECONDS) -> Person:
+    async def admit(self, user: str) -> Person:
         """Refuses guests and people from other organisations, unless a setting allows them."""
         try:
-            profile = await self.profile(user, max_age)
+            profile = await self.profile(user)
         except SlackRefused as refusal:
             raise Refusal(
                 f"I could not look you up in Slack ({refusal.code}). The operator can check with `tendril doctor`."
@@ -81,6 +81,19 @@ class Directory:
         if not profile.is_active:
             raise Refusal("This was asked in the name of an account that is deactivated.")
         return Person(user, profile.name, profile.timezone, profile.is_admin, user in self._settings.auditors)
+
+    async def admits(self, user: str, max_age: float) -> bool:
+        """Looks the person up first, as `admit` would take any refusal of Slack's for a verdict on them."""
+        try:
+            await self.profile(user, max_age, attempts=1)
+            await self.admit(user)
+        except SlackRefused as refusal:
+            if refusal.code != "user_not_found":
+                raise
+            return False
+        except Refusal:
+            return False
+        return True
 
     async def profile(self, user: str, max_age: float = FRESH_SECONDS, attempts: int = OUTAGE_ATTEMPTS) -> Profile:
         """Gives the last known profile if Slack cannot give a newer one. Raises `SlackFailure` if none is known."""
@@ -164,9 +177,6 @@ class Directory:
         """Keeps a user as an event describes them. Events can come out of order, so the next use asks Slack again."""
         self._profiles.drop(user["id"])
         self._profiles.put(user["id"], self._profile_of(user), at=-math.inf)
-
-    async def channel_name(self, channel: str) -> str:
-        return await self.channels.public_name(channel)
 
     async def _is_active_here(self, user: str) -> bool:
         """The settings name the admins of every workspace, and Slack does not know those of the others."""

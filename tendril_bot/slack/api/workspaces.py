@@ -9,9 +9,9 @@ import aiohttp
 from tendril_bot.domain import Json, Refusal
 from tendril_bot.schedules.transfers import report_departure
 from tendril_bot.services import Services
-from tendril_bot.slack.api.channels import Cache
-from tendril_bot.slack.api.checks import Identity, refused_token
-from tendril_bot.slack.api.client import Limiter, SlackClient, SlackDown, SlackRefused
+from tendril_bot.slack.api.channels import Cache, Channels
+from tendril_bot.slack.api.checks import Identity, with_remedy
+from tendril_bot.slack.api.client import Limiter, SlackClient
 from tendril_bot.slack.api.directory import Directory
 from tendril_bot.slack.api.manifest import AGENT_SCOPE
 from tendril_bot.work import retention
@@ -30,21 +30,18 @@ class Workspace:
         self.client = SlackClient(identity.token, services.settings.slack_api_url, http, limiter)
         report = partial(report_departure, services.store, team)
         self.directory = Directory(self.client, services.settings, team, identity.enterprise, on_deactivated=report)
-        self.channels = self.directory.channels
+        self.channels = Channels(self.client, team)
         self.deliveries = services.store.deliveries
         # What Slack allows depends on the plan and the manifest. Each is tried, and dropped once refused.
         self.has_plan_blocks = True
         self.has_streams = True
-        self.has_agent_view = self.has_scope(AGENT_SCOPE)
+        self.has_agent_view = identity.has_scope(AGENT_SCOPE)
         # By message key. One lets Slack's own search be used for that message, and is never stored.
         self.action_tokens: Cache[str] = Cache()
         # Status messages that will still need a last edit.
         self.open_statuses = 0
         # Slack has said that the token is gone.
         self.is_removed = False
-
-    def has_scope(self, scope: str) -> bool:
-        return self.identity.has_scope(scope)
 
     def wrote(self, message: Json) -> bool:
         bot_id = message.get("bot_id")
@@ -65,13 +62,8 @@ class Workspaces:
 
     async def sign_in(self, token: str) -> None:
         """Signs in with the bot token from the settings, and resumes what the loss of an older one had paused."""
-        url = self._settings.slack_api_url
-        try:
-            me = await SlackClient(token, url, self._http).call("auth.test")
-        except SlackRefused as refusal:
-            raise refused_token("SLACK_BOT_TOKEN", refusal.code) from None
-        except SlackDown as failure:
-            raise Refusal(f"Cannot reach Slack at {url} ({failure}). Check the network and SLACK_API_URL.") from None
+        with with_remedy("SLACK_BOT_TOKEN", self._settings):
+            me = await SlackClient(token, self._settings.slack_api_url, self._http).call("auth.test")
         self._is_org_wide = bool(me.get("is_enterprise_install"))
         self._configured = Identity(
             token=token,

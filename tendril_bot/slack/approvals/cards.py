@@ -4,21 +4,19 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tendril_bot.consent.cards import gather_evidence
-from tendril_bot.domain import OPERATOR, Approval, Caller, Definition, Json, Session
+from tendril_bot.domain import OPERATOR, Approval, Caller, Definition, Json, Readers, Session
 from tendril_bot.domain.text import count
 from tendril_bot.running.built_ins import BuiltIn, Needs
 from tendril_bot.running.context import RunContext
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace
-from tendril_bot.slack.approvals import views
+from tendril_bot.slack.approvals.views import card_message
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.views import blocks
-from tendril_bot.store.deliveries import Delivery, Post, SettleCard
+from tendril_bot.store.deliveries import Delivery, SettleCard
 
 REPLACED = "Replaced by a newer request"
-# The turn that asks has just looked its channel up.
-CHANNEL_AGE_SECONDS = 60
 
 WITHDRAW = Definition(
     "approval.withdraw",
@@ -33,35 +31,27 @@ class Cards:
         self._services = services
         self._outbox = outbox
 
-    async def card(self, workspace: Workspace, approval: Approval, here: Address | None = None) -> Json:
-        """Builds the card for a DM or a modal, or with `here` for the place where it was asked."""
-        directory = workspace.directory
-        link = ""
-        if here is None:
-            link = await _link(workspace, approval)
+    async def card(self, workspace: Workspace, approval: Approval, readers: Readers | None = None) -> Json:
+        """Builds the card for a DM or a modal, or with `readers` for the place where it was asked."""
         evidence = await gather_evidence(approval, self._services.registry, self._services.store)
-        names = [await directory.name(user) for user in approval.deciders]
-        return views.card(
-            approval,
-            evidence,
-            requester=await directory.name(approval.requester),
-            deciders=views.decider_names(approval, names),
-            link=link,
-            with_code=here is None or not await _has_outsiders(workspace, here),
-        )
+        names = await workspace.directory.names([approval.requester, *approval.deciders])
+        link = "" if readers else await _link(workspace, approval)
+        return card_message(approval, evidence, names, link, with_code=not (readers and readers.has_outsiders))
 
-    async def deliveries(self, workspace: Workspace, approval: Approval, here: Address | None) -> list[Delivery]:
+    async def deliveries(
+        self, workspace: Workspace, approval: Approval, here: tuple[Address, Readers] | None = None
+    ) -> list[Delivery]:
         """One copy where it was asked, and one in the DM of whoever decides, who may never see that thread."""
         approval, deciders = await self._to_be_asked(workspace, approval)
         deliveries = []
         if here:
-            card = await self.card(workspace, approval, here)
-            deliveries.append(here.delivery_of(Post(message=card), approval_id=approval.id))
+            address, readers = here
+            deliveries.append(address.post(await self.card(workspace, approval, readers), approval_id=approval.id))
         if deciders:
             card = await self.card(workspace, approval)
             for user in deciders:
                 dm = Address(approval.session, user, user)
-                deliveries.append(dm.delivery_of(Post(message=card), lane=f":{user}", approval_id=approval.id))
+                deliveries.append(dm.post(card, lane=f":{user}", approval_id=approval.id))
         for older in approval.replaces:
             deliveries += await self._edits(older, REPLACED)
         return deliveries
@@ -70,9 +60,7 @@ class Cards:
         """Takes the buttons off every copy. `news` is for the requester, who is not notified of an edit."""
         deliveries = await self._edits(approval, verdict)
         if news:
-            text = blocks.fallback(news)
-            message = {"text": text, "blocks": [blocks.marked(blocks.section(text))]}
-            deliveries.append(_address_for_news(approval, deliveries).delivery_of(Post(message=message)))
+            deliveries.append(_address_for_news(approval, deliveries).post(blocks.notice(news)))
         await self._outbox.send(deliveries)
 
     async def close(self, approval: Approval, verdict: str, news: str = "") -> None:
@@ -117,12 +105,6 @@ class Cards:
         if approval.decider != OPERATOR.id:
             approval = await self._services.approvals.hand_to_admins(approval)
         return approval, [user for user in await directory.admins() if user != approval.requester]
-
-
-async def _has_outsiders(workspace: Workspace, address: Address) -> bool:
-    if address.channel == address.user:
-        return False
-    return (await workspace.channels.get_or_assume(address.channel, CHANNEL_AGE_SECONDS)).has_outsiders
 
 
 async def _link(workspace: Workspace, approval: Approval) -> str:

@@ -33,16 +33,14 @@ def accept_value(approval: Approval, diff: str) -> str:
     return f"{approval.id}:{hashlib.sha256(diff.encode()).hexdigest()[:16]}"
 
 
-def card(
-    approval: Approval, evidence: Evidence, *, requester: str, deciders: str, link: str = "", with_code: bool = True
-) -> Json:
-    """Builds a card. `requester` and `deciders` are plain text, and `link` leads to the thread that asked.
+def card_message(approval: Approval, evidence: Evidence, names: dict[str, str], link: str, with_code: bool) -> Json:
+    """`names` has the requester's and the deciders', and `link` leads to the thread that asked.
 
     Without code, for readers from another organisation, a proposed change is only named.
     """
     tool = evidence.tool
     title = cards.title(approval, tool)
-    about = escape(" ".join(cards.sentences(approval, evidence, requester)))
+    about = escape(" ".join(cards.sentences(approval, evidence, names[approval.requester])))
     body = [blocks.marked(blocks.section(f"*{title}*\n{about}")), *_labelled(cards.parts(approval))]
     if tool.kind not in ("built_in", "skill"):
         body.append(blocks.context(permissions(tool.definition)))
@@ -55,6 +53,7 @@ def card(
         body.append(blocks.context("Review it in my Home tab to see what has changed."))
     if link:
         body.append(blocks.context(f"<{link}|Open the thread>"))
+    deciders = _decider_names(approval, [names[user] for user in approval.deciders])
     body.append(blocks.context(f"Waiting for approval by {escape(deciders)}.") | {"block_id": WAITING_BLOCK})
     body.append(blocks.actions(*_decision_buttons(approval, evidence), *_code_buttons(approval, evidence)))
     return {"text": blocks.fallback(title), "blocks": body}
@@ -98,7 +97,7 @@ def _run(text: str, *, is_bold: bool) -> Json:
     return {"type": "text", "text": well_formed(text)} | ({"style": {"bold": True}} if is_bold else {})
 
 
-def decider_names(approval: Approval, names: Sequence[str]) -> str:
+def _decider_names(approval: Approval, names: Sequence[str]) -> str:
     """Says who may decide, given the names of those to whom the card is put."""
     if approval.is_with_admins or (approval.decider == OPERATOR.id and approval.decider != approval.requester):
         return "an admin (here, or in my Home tab)"

@@ -7,8 +7,8 @@ from tendril_bot.domain import Json, Person, Refusal
 from tendril_bot.domain.period import Period
 from tendril_bot.domain.text import clip
 from tendril_bot.schedules.timing import local_time
-from tendril_bot.slack.tools.views import when
 from tendril_bot.slack.views import blocks
+from tendril_bot.slack.views.blocks import when
 from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window
 from tendril_bot.slack.views.markdown import escape
 from tendril_bot.store.audit import AuditEntry, AuditSearch

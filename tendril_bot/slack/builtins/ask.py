@@ -18,13 +18,14 @@ from tendril_bot.running.context import RunContext
 from tendril_bot.schedules.timing import local_time, parse_time
 from tendril_bot.services import Services
 from tendril_bot.slack.api.client import SlackFailure
+from tendril_bot.slack.api.directory import NAME_CHARS
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.destinations import require_full_member, resolve_destination
 from tendril_bot.slack.inbound import content
-from tendril_bot.slack.readers import NAME_CHARS, require_full_member, resolve_destination
-from tendril_bot.slack.tools.views import when
-from tendril_bot.slack.views import blocks, mrkdwn
+from tendril_bot.slack.views import blocks
+from tendril_bot.slack.views.blocks import when
 from tendril_bot.slack.views.markdown import escape
 from tendril_bot.store.deliveries import Post
 from tendril_bot.store.origins import holder
@@ -176,12 +177,11 @@ class Questions:
         question = copy.question
         words = f"Is this your answer to {question.asker_name}'s question “{one_line(question.text, 200)}”?"
         button = blocks.button("Send as my answer", "send_as_answer", f"{question.id} {event['ts']}")
-        body = [blocks.marked(blocks.section(escape(f"{words} It would show {question.audience}."), button))]
+        offer = blocks.message(words, blocks.section(escape(f"{words} It would show {question.audience}."), button))
         key = f"{question.then.key}:{event['ts']}"
         async with self._store.transaction(key):
             if await self._store.posts.claim(key, key):
-                post = Post(message={"text": blocks.fallback(words), "blocks": body})
-                await self._outbox.send([_address(session, event["user"]).delivery_of(post)])
+                await self._outbox.send([_address(session, event["user"]).post(offer)])
 
     async def _take(self, workspace: Workspace, session: Session, question_id: int, reply: Json) -> None:
         user = reply["user"]
@@ -196,10 +196,10 @@ class Questions:
                 late = f"{question.people[user]} adds, to “{one_line(question.text, 200)}”:\n{text}"
                 await self._store.origins.add(holder("thread", question.then.session.id), {WORKSPACE, OUTSIDE})
                 await self._store.sessions.add_note(question.then.session, f"A late reply to slack.ask came.\n{late}")
-                await self._outbox.send([Address.of(question.then).delivery_of(Post(message=mrkdwn.notice(late)))])
+                await self._outbox.send([Address.of(question.then).post(blocks.notice(late))])
             elif all((await self._questions.replies(question)).values()):
                 await self._close(question)
-            await self._outbox.send([_address(session, user).delivery_of(Post(message=mrkdwn.notice(thanks)))])
+            await self._outbox.send([_address(session, user).post(blocks.notice(thanks))])
 
     async def _close(self, question: Question) -> None:
         replies = {user: "\n".join(texts) for user, texts in (await self._questions.replies(question)).items()}
@@ -280,12 +280,8 @@ def _question_message(question: Question) -> Json:
     opening = f"{question.asker_name} asks you"
     terms = f"Reply in this message's thread by {when(question.closes_at)}."
     terms += f" Your reply will show {escape(question.audience)}."
-    body = [
-        blocks.marked(blocks.section(f"*{escape(opening)}:*")),
-        blocks.literal(question.text),
-        blocks.section(terms),
-    ]
-    return {"text": blocks.fallback(f"{opening}: {question.text}"), "blocks": body}
+    heading = blocks.section(f"*{escape(opening)}:*")
+    return blocks.message(f"{opening}: {question.text}", heading, blocks.literal(question.text), blocks.section(terms))
 
 
 def _address(session: Session, user: str) -> Address:

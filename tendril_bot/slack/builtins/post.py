@@ -17,13 +17,12 @@ from tendril_bot.slack.api.workspaces import Workspace, Workspaces
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.delivery.outgoing import MAX_UPLOADS, OutgoingFiles
 from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.destinations import resolve_destination
 from tendril_bot.slack.inbound.content import MENTION
-from tendril_bot.slack.readers import resolve_destination
 from tendril_bot.slack.reply.mentions import Mentions
 from tendril_bot.slack.views import blocks, markdown
 from tendril_bot.slack.views.answer import MAX_PARTS, answer_messages, posted_for
 from tendril_bot.store.deliveries import Delivery, Payload, Post, Upload
-from tendril_bot.store.store import Store
 
 MAX_TEXT_CHARS = 30_000
 MAX_POSTS = 20
@@ -50,35 +49,15 @@ POST = Definition(
 )
 
 
-async def may_mention(store: Store, workspace: Workspace, request: Message, text: str) -> set[str]:
-    people = {request.user, *request.posting.mention}
-    wanted = set(MENTION.findall(text))
-    if request.schedule_id is not None or wanted <= people:
-        return people
-    session = request.session
-    people.update(MENTION.findall(request.text))
-    people.update((await store.sessions.seen(session)).people)
-    if request.spoken and not wanted <= people:
-        # Those who have spoken since the last turn are stored only when this one ends.
-        with suppress(SlackFailure):
-            async for message in workspace.client.replies(session.channel, session.thread):
-                people.add(message.get("user") or "")
-    return people
-
-
-def post_built_in(services: Services, workspaces: Workspaces, outbox: Outbox) -> BuiltIn:
-    posting = Posting(services, workspaces, outbox)
-    return BuiltIn(POST, posting.run, needs=posting.needs)
-
-
-class Posting:
+class Posts:
     def __init__(self, services: Services, workspaces: Workspaces, outbox: Outbox) -> None:
         self._settings = services.settings
         self._store = services.store
         self._workspaces = workspaces
         self._outbox = outbox
+        self.built_in = BuiltIn(POST, self._run, needs=self._needs)
 
-    async def needs(self, args: Json, context: RunContext) -> Needs:
+    async def _needs(self, args: Json, context: RunContext) -> Needs:
         if not args.get("text", "").strip() and not args.get("files"):
             raise Refusal("Give `text` or `files` to post.")
         _parts(markdown.defuse(args.get("text", "")), args)
@@ -88,7 +67,7 @@ class Posting:
         confirm = f"It will post exactly this in {target.name}, and say that it is for {context.caller.person.name}."
         return Needs(changes=True, confirm=confirm, place=target.id)
 
-    async def run(self, args: Json, context: RunContext) -> str:
+    async def _run(self, args: Json, context: RunContext) -> str:
         request = context.cause
         if request is None:
             raise Refusal("slack.post works only for a request that was made in Slack.")
@@ -96,7 +75,8 @@ class Posting:
         target = await self._target(args, context)
         files = await asyncio.to_thread(self._read_files, request, args.get("files", []))
         request_key = _digest([request.session.id, request.root])
-        key = _digest([request_key, target.id, args.get("text", ""), _fingerprints(files)])
+        fingerprints = {path: hashlib.sha256(data).hexdigest() for path, data in files.items()}
+        key = _digest([request_key, target.id, args.get("text", ""), fingerprints])
 
         earlier = await self._store.posts.fate(key)
         if earlier is None and await self._store.posts.count(request_key) >= MAX_POSTS:
@@ -128,9 +108,20 @@ class Posting:
         return files
 
     async def _may_mention(self, workspace: Workspace, request: Message, text: str, context: RunContext) -> set[str]:
+        wanted = set(MENTION.findall(text))
         if _is_typed_by_the_asker(context):
-            return set(MENTION.findall(text))
-        return await may_mention(self._store, workspace, request, text)
+            return wanted
+        people = {request.user, *request.posting.mention}
+        if request.schedule_id is not None or wanted <= people:
+            return people
+        session = request.session
+        people.update(MENTION.findall(request.text), (await self._store.sessions.seen(session)).people)
+        if request.spoken and not wanted <= people:
+            # Those who have spoken since the last turn are stored only when this one ends.
+            with suppress(SlackFailure):
+                async for message in workspace.client.replies(session.channel, session.thread):
+                    people.add(message.get("user") or "")
+        return people
 
     def _set_aside(self, request: Message, files: dict[str, bytes], byline: str) -> list[Upload]:
         outgoing = OutgoingFiles(self._settings, request.session)
@@ -177,10 +168,6 @@ def _parts(text: str, args: Json) -> list[str]:
     if len(parts) > MAX_PARTS:
         raise Refusal(f"Nothing was posted. This text would take more than {MAX_PARTS} messages. Post it as a file.")
     return parts or [f"Attached: {count(len(args['files']), 'file')}."]
-
-
-def _fingerprints(files: dict[str, bytes]) -> dict[str, str]:
-    return {path: hashlib.sha256(data).hexdigest() for path, data in files.items()}
 
 
 def _digest(parts: list[object]) -> str:

@@ -24,8 +24,8 @@ from tendril_bot.slack.api.client import SlackFailure, next_cursor
 from tendril_bot.slack.api.manifest import SEARCH_SCOPE
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
 from tendril_bot.slack.builtins import history
+from tendril_bot.slack.builtins.directory import folded
 from tendril_bot.slack.builtins.paging import MAX_MESSAGES, PAGE_SIZE, Pager, Thread
-from tendril_bot.slack.builtins.people import folded
 from tendril_bot.slack.inbound import content
 from tendril_bot.slack.inbound.reading import is_worth_reading
 from tendril_bot.slack.readers import Readership
@@ -157,7 +157,7 @@ class Search:
         cause = self._context.cause
         token = self._workspace.action_tokens.last_known(cause.key) if cause else None
         if (
-            not (token and self._context.never_store and self._workspace.has_scope(SEARCH_SCOPE))
+            not (token and self._context.never_store and self._workspace.identity.has_scope(SEARCH_SCOPE))
             or self._context.parent
         ):
             return None

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import structlog
 
-from tendril_bot.domain import Json, Message, Session, is_person
+from tendril_bot.domain import CONTROLS, Json, Message, Session, is_person
 from tendril_bot.slack.api.client import SlackFailure, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.delivery.retrier import TRIES, Retrier
 from tendril_bot.slack.views import blocks
-from tendril_bot.store.deliveries import Delivery, Payload, SessionStatus
+from tendril_bot.store.deliveries import Delivery, Payload, Post, SessionStatus
 
 log = structlog.get_logger()
 
@@ -82,7 +82,7 @@ class PostingPlace:
 
     async def open_dm(self) -> None:
         """Learns the DM's own id for a person, if the installation has the scope for that."""
-        if is_person(self.channel) and self._workspace.has_scope("im:write"):
+        if is_person(self.channel) and self._workspace.identity.has_scope("im:write"):
             opened = await self._client.call("conversations.open", users=self.channel)
             self.channel = opened["channel"]["id"]
 
@@ -164,6 +164,11 @@ class Address:
             may_redirect=message.schedule_id is None,
         )
 
+    @classmethod
+    def dm(cls, workspace: str, user: str, response_url: str | None = None) -> "Address":
+        """For what belongs to no thread."""
+        return cls(Session(workspace, CONTROLS, user), user, channel=user, response_url=response_url)
+
     @property
     def is_own_thread(self) -> bool:
         """Whether this is the session's thread, which is where buttons can find their session again."""
@@ -172,6 +177,9 @@ class Address:
     def top_of(self, channel: str) -> "Address":
         """Gives the top level of a channel, or of a person's DM."""
         return Address(self.session, self.user, channel, may_redirect=False, asked_in=(self.channel, self.thread))
+
+    def post(self, message: Json, *, lane: str = "", approval_id: int | None = None) -> Delivery:
+        return self.delivery_of(Post(message=message), lane=lane, approval_id=approval_id)
 
     def session_status(self, status: str, **opening: str) -> Delivery:
         """Slack takes only 50 of these a minute, so they have a lane of their own."""

@@ -118,7 +118,9 @@ class Poster:
         place = place_for_notices(self._workspace, self._retrier, post)
         marker = (blocks.marker_of(post.message["blocks"]) or str(post.at)).removeprefix(blocks.MARKER)
         try:
-            told = await place.post(mrkdwn.notice(words, f"{marker}:refused"), what="a notice", limit=FALLBACK_TRIES)
+            told = await place.post(
+                blocks.notice(words, marker=f"{marker}:refused"), what="a notice", limit=FALLBACK_TRIES
+            )
         except KeepsFailing as failure:
             # Then the fault is not in the message, and it is kept until Slack takes posts again.
             raise SlackDown(failure.code) from None

@@ -8,7 +8,6 @@ from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.views import blocks, mrkdwn
-from tendril_bot.store.deliveries import Post
 
 log = structlog.get_logger()
 
@@ -34,4 +33,4 @@ async def reply_privately(
     except SlackFailure as failure:
         log.warning("Slack did not take a private reply", reason=str(failure), user=user)
         address = Address(Session(workspace.id, CONTROLS, user), user, channel=user, response_url=response_url)
-        await outbox.send([address.delivery_of(Post(message=message))])
+        await outbox.send([address.post(message)])

@@ -16,7 +16,7 @@ from tendril_bot.slack.delivery.outgoing import OutgoingFiles
 from tendril_bot.slack.delivery.place import THREAD_GONE, PostingPlace, is_deleted, is_marked
 from tendril_bot.slack.delivery.posting import Poster, place_for_notices, stop_stream
 from tendril_bot.slack.delivery.retrier import FALLBACK_TRIES, KeepsFailing, Retrier
-from tendril_bot.slack.views import blocks, mrkdwn, status
+from tendril_bot.slack.views import blocks, status
 from tendril_bot.store.deliveries import Edit, Payload, Post, Remove, SessionStatus, SettleCard, Unstream, Upload
 
 NO_AGENT_VIEW = ("not_agent_app", "missing_scope", "unknown_method", "feature_disabled")
@@ -45,7 +45,7 @@ class Uploader:
             cause = str(refusal)
         except SlackRefused as refusal:
             cause = f"Slack refused it ({refusal.code})."
-        notice = mrkdwn.notice(f"I could not attach {upload.path}. {cause}", f"{upload.at}:unattached")
+        notice = blocks.notice(f"I could not attach {upload.path}. {cause}", marker=f"{upload.at}:unattached")
         await place_for_notices(self._workspace, self._retrier, upload).post(notice, what="a notice")
 
     async def _keep_trying(self) -> None:
@@ -69,7 +69,7 @@ class Uploader:
         await place.open_dm()
         if is_person(place.channel):
             # An upload needs the DM's own id. Without the scope to ask for it, only a post reveals it.
-            await place.post(mrkdwn.notice(f"Here is {self._name}.", f"{self._upload.at}:file"), what="a notice")
+            await place.post(blocks.notice(f"Here is {self._name}.", marker=f"{self._upload.at}:file"), what="a notice")
         if self._retrier.maybe_sent and await place.find(lambda message: self._holds(message, data)):
             return
         slot = await self._client.call("files.getUploadURLExternal", filename=self._name, length=len(data))

@@ -4,6 +4,7 @@ Any app can post any structure, so nothing here trusts a field's type, and the w
 """
 
 import asyncio
+import html
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -66,12 +67,8 @@ def _mails(message: Json) -> list[Json]:
                 lines.append(f"{field.title()}: {', '.join(map(str.strip, people))}")
         lines.append(_string(file.get("plain_text") or file.get("preview_plain_text")))
         enclosed = [{"name": each.get("filename")} for each in _objects(file.get("attachments"))]
-        mails.append({"text": _in_wire_form(_lines(lines)), "files": enclosed})
+        mails.append({"text": html.escape(_lines(lines), quote=False), "files": enclosed})
     return mails
-
-
-def _in_wire_form(text: str) -> str:
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def files_in(message: Json) -> list[Json]:
@@ -199,7 +196,7 @@ def _inline(element: Json) -> str | None:
     """Gives the markup for an element that has no children, and None for any other."""
     match element.get("type"):
         case "text" | "raw_text":
-            return _in_wire_form(_string(element.get("text")))
+            return html.escape(_string(element.get("text")), quote=False)
         case "raw_number":
             return _string(element.get("text") or element.get("value"))
         case "link":

@@ -14,6 +14,7 @@ from tendril_bot.domain.text import count, head_and_tail, listed, one_line
 from tendril_bot.services import Services
 from tendril_bot.slack.api.channels import NAMES_SECONDS
 from tendril_bot.slack.api.client import SlackFailure
+from tendril_bot.slack.api.directory import NAME_CHARS
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.inbound import content
 from tendril_bot.slack.inbound.shared_files import SharedFiles, shares_in
@@ -28,7 +29,6 @@ MAX_EARLIER_MESSAGES = 200
 REDELIVERY_SECONDS = 600
 
 MAX_PEOPLE = 20
-NAME_CHARS = 80
 OUTSIDERS = "People from another organisation read your answer. Say nothing that is internal."
 
 MAX_NAMES = 20
@@ -101,7 +101,7 @@ def is_worth_reading(workspace: Workspace, message: Json) -> bool:
 async def surroundings(workspace: Workspace, caller: Caller, people: Iterable[str], channels: dict[str, str]) -> str:
     """`people` may be mentioned, the most relevant first. `channels` has the name of each id in the message."""
     lines = [f"Slack, in {await _place(workspace, caller)}."]
-    if caller.has_outsiders:
+    if caller.readers.has_outsiders:
         lines.append(OUTSIDERS)
     users = list(dict.fromkeys([caller.person.id, *people]))[:MAX_PEOPLE]
     names = await workspace.directory.names(users)

@@ -125,9 +125,8 @@ class SharedFiles:
         for name in names[-MAX_EARLIER_FILES:]:
             folder, path = sources[name]
             try:
-                await self._store(
-                    name, await asyncio.to_thread(folder.read, path, int(self._settings.max_file_mb * MB))
-                )
+                data = await asyncio.to_thread(folder.read, path, int(self._settings.max_file_mb * MB))
+                await self._store(name, data)
             except Refusal as refusal:
                 self._notices.append(f"I could not bring {name} from your other thread. {refusal}")
 

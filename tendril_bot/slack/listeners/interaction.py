@@ -15,7 +15,7 @@ from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.delivery.private_reply import private_messages, reply_privately
 from tendril_bot.slack.home.tab import publish_home
 from tendril_bot.slack.home.views import Place
-from tendril_bot.slack.inbound.callers import channel_first, private_caller, thread_caller
+from tendril_bot.slack.readers import channel_first, private_caller, thread_caller
 from tendril_bot.slack.views import blocks
 from tendril_bot.slack.views.forms import FieldError
 from tendril_bot.slack.views.markdown import escape

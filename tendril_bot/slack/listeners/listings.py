@@ -17,7 +17,6 @@ from tendril_bot.slack.views import blocks, lists
 from tendril_bot.slack.views.facts import undo_button
 from tendril_bot.slack.views.lists import MAX_ALL_ROWS, MAX_ROWS, ListPlace, PagedList, Viewer, Window
 from tendril_bot.slack.views.markdown import escape
-from tendril_bot.store.deliveries import Post
 
 
 def register(app: AsyncApp, bot: Bot) -> None:
@@ -48,7 +47,7 @@ async def send_dm(interaction: Interaction, user: str, summary: str, body: Seque
     """Stores a post for a person's DM, as part of the transaction that is open."""
     message = {"text": blocks.fallback(summary), "blocks": [blocks.marked(body[0]), *body[1:]]}
     address = Address(Session(interaction.workspace.id, CONTROLS, user), user, channel=user)
-    await interaction.bot.outbox.send([address.delivery_of(Post(message=message))])
+    await interaction.bot.outbox.send([address.post(message)])
 
 
 async def _see_more(click: Interaction) -> None:

@@ -14,13 +14,12 @@ from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.home.views import Place
-from tendril_bot.slack.inbound.callers import SlackLookup
 from tendril_bot.slack.listeners.interaction import Interaction, handled_after_ack, handled_as_form, handled_from_inbox
 from tendril_bot.slack.listeners.listings import show_listings
 from tendril_bot.slack.mcp import views
 from tendril_bot.slack.mcp.views import MCP_SERVERS, news
+from tendril_bot.slack.readers import SlackLookup
 from tendril_bot.slack.views import blocks, forms
-from tendril_bot.store.deliveries import Post
 from tendril_bot.store.mcp import Server
 from tendril_bot.work.clock import Job
 
@@ -184,4 +183,4 @@ class McpWatch:
             tally = await self._store.mcp.tally(server)
             if await self._store.mcp.set_news(server, False) and can_hear and tally.undecided:
                 address = Address(Session(server.workspace, CONTROLS, server.admin), server.admin, server.admin)
-                await self._bot.outbox.send([address.delivery_of(Post(message=news(server, tally)))])
+                await self._bot.outbox.send([address.post(news(server, tally))])

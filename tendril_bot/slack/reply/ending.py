@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tendril_bot.domain import Done, Json, Message, Refusal
-from tendril_bot.domain.text import well_formed
+from tendril_bot.domain import Done, Json, Message, Readers, Refusal
+from tendril_bot.domain.text import receipt, well_formed
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.delivery.outgoing import MAX_UPLOADS, OutgoingFiles
@@ -14,16 +14,17 @@ from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.delivery.private_reply import MAX_PRIVATE_PARTS
 from tendril_bot.slack.reply.live_answer import LiveAnswer
 from tendril_bot.slack.reply.mentions import Mentions
-from tendril_bot.slack.views import blocks, markdown, mrkdwn
+from tendril_bot.slack.views import blocks, markdown
 from tendril_bot.slack.views.answer import (
     MAX_PARTS,
-    answer_footer,
+    answer_controls,
     answer_message,
     answer_messages,
     notice_blocks,
     notices_message,
     posted_for,
 )
+from tendril_bot.slack.views.markdown import escape
 from tendril_bot.store.deliveries import Delivery, Post, Upload
 
 WHOLE_ANSWER = "answer.md"
@@ -38,7 +39,7 @@ class TurnEnding:
     done: Done
     mentions: Mentions
     notices: Sequence[str]
-    has_outsiders: bool
+    readers: Readers
 
     async def posts(self, stream: LiveAnswer | None) -> list[Delivery]:
         """Gives the answer's messages. The first ends the stream, if that has shown the answer's start."""
@@ -63,7 +64,7 @@ class TurnEnding:
         deliveries += self._addressed(posts)
         if self._destination and notices:
             # They are for the schedule's owner, and may speak of what the other channel must not see.
-            deliveries.append(Address.of(self.message).delivery_of(Post(message=notices_message(notices))))
+            deliveries.append(Address.of(self.message).post(notices_message(notices)))
         return deliveries + attached
 
     def with_notices(self, cards: list[Delivery]) -> list[Delivery]:
@@ -76,7 +77,7 @@ class TurnEnding:
         assert isinstance(post, Post)
         body = [*post.message["blocks"], *notice_blocks(notices)]
         if blocks.size(body) > blocks.MESSAGE_CHARS:
-            return [self._address.delivery_of(Post(message=notices_message(notices))), *cards]
+            return [self._address.post(notices_message(notices)), *cards]
         longer = post.model_copy(update={"message": post.message | {"blocks": body}})
         return [replace(first, payload=longer), *others]
 
@@ -114,7 +115,7 @@ class TurnEnding:
         text = self.done.text
         if not text.strip():
             return "Done." if self.done.files else "It ran, and printed nothing."
-        if self.has_outsiders and self.done.outcome != "answered" and "\n" in text.strip():
+        if self.readers.has_outsiders and self.done.outcome != "answered" and "\n" in text.strip():
             # The first line says what happened. A tool's error and the list of steps come after it.
             headline = text.strip().partition("\n")[0]
             return f"{headline.removesuffix(':').removesuffix('.')}. {DETAILS_WITHHELD}"
@@ -131,20 +132,17 @@ class TurnEnding:
         if self._destination:
             name = await self.workspace.directory.name(self.message.user)
             return [blocks.context(posted_for(name, self.message.schedule_id))]
-        return answer_footer(
-            self.message,
-            self.done,
-            notices,
-            in_thread=self._address.is_own_thread,
-            has_outsiders=self.has_outsiders,
-            to_connect=await self.services.vault.to_connect(self.message, self.done),
-        )
+        done = self.done
+        words = receipt(done, with_detail=not self.readers.has_outsiders) if done.seconds else "Tendril"
+        to_connect = await self.services.vault.to_connect(self.message, done)
+        controls = answer_controls(self.message, done, to_connect, in_thread=self._address.is_own_thread)
+        return [*notice_blocks(notices), blocks.context(escape(words)), *controls]
 
     def _addressed(self, posts: list[Post]) -> list[Delivery]:
         address = self._address
         if address.response_url is None or len(posts) <= MAX_PRIVATE_PARTS:
             return [address.delivery_of(post) for post in posts]
-        pointer = Post(message=mrkdwn.notice("The answer is long, so it is in your DM with me."))
+        pointer = Post(message=blocks.notice("The answer is long, so it is in your DM with me."))
         their_dm = replace(address, response_url=None)
         return [address.delivery_of(pointer), *(their_dm.delivery_of(post) for post in posts)]
 

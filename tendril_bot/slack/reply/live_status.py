@@ -6,11 +6,12 @@ so that it can be stopped, and then takes it down.
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import structlog
 
-from tendril_bot.domain import Act, Done, Json, Message, Observe, Outcome
+from tendril_bot.domain import Act, Done, Json, Message, Observe, Readers
 from tendril_bot.domain.sources import FromApproval
 from tendril_bot.domain.text import receipt
 from tendril_bot.slack.api.client import BAD_BLOCKS, NoRoom, SlackDown, SlackFailure, SlackRefused
@@ -30,15 +31,13 @@ SLOW_TURN_SECONDS = 3
 MAX_OPEN_STATUSES = 40
 LONG_TURN_SECONDS = 10
 IN_FLIGHT_SECONDS = 2
-# How old what Slack has said of the channel may be when steps are shown there.
-FRESH_SECONDS = 10
 
 
 class LiveStatus:
-    def __init__(self, workspace: Workspace, message: Message, has_outsiders: bool = False) -> None:
+    def __init__(self, workspace: Workspace, message: Message, readers: Callable[[], Awaitable[Readers]]) -> None:
         self._workspace = workspace
         self._message = message
-        self.has_outsiders = has_outsiders
+        self._readers = readers
         self._steps: dict[str, Step] = {}
         self._ts: str | None = None
         self._may_be_posted = False
@@ -66,14 +65,13 @@ class LiveStatus:
         """Notes that the answer has begun, so a status that is not there yet would land beneath it."""
         self._is_under_an_answer = True
 
-    async def close(self, outcome: Outcome, done: Done | None = None) -> list[Delivery]:
+    async def close(self, done: Done) -> list[Delivery]:
         """Gives the last edit or the removal, which unlike the other edits must happen."""
         if not await self._stop():
             return []
         if self._has_strayed or not self._is_kept:
             return [self._removal()]
-        await self._look_for_outsiders()
-        return [last_edit(self._message, ts=self._ts, message=self._render(outcome, done))]
+        return [last_edit(self._message, ts=self._ts, message=await self._render(done))]
 
     async def take_down(self) -> list[Delivery]:
         """Gives what removes the status, if there may be one."""
@@ -84,12 +82,6 @@ class LiveStatus:
     def _removal(self) -> Delivery:
         marker = _marker(self._message)
         return Address.of(self._message).delivery_of(Remove(ts=self._ts, marker=marker, at=0), lane=f":{marker}")
-
-    async def _look_for_outsiders(self) -> None:
-        """A channel may be shared while a turn runs."""
-        if not self.has_outsiders and self._workspace.client.limiter.has_room("conversations.info"):
-            channel = await self._workspace.channels.get_or_assume(self._message.session.channel, FRESH_SECONDS)
-            self.has_outsiders = channel.has_outsiders
 
     @property
     def _is_kept(self) -> bool:
@@ -129,7 +121,6 @@ class LiveStatus:
                 await asyncio.wait_for(self._closing.wait(), next(pauses, LATER_PAUSE))
 
     async def _post_or_edit(self) -> None:
-        await self._look_for_outsiders()
         if self._ts:
             await self._send("chat.update", ts=self._ts)
         elif time.monotonic() - self._began > LONG_TURN_SECONDS or self._claim_room():
@@ -169,7 +160,7 @@ class LiveStatus:
         as_plan = self._workspace.has_plan_blocks
         channel = self._message.session.channel
         try:
-            return await self._workspace.client.optional(method, channel=channel, **place, **self._render(None))
+            return await self._workspace.client.optional(method, channel=channel, **place, **await self._render())
         except SlackRefused as refusal:
             if not (as_plan and self._steps) or refusal.code not in BAD_BLOCKS:
                 raise
@@ -177,15 +168,13 @@ class LiveStatus:
             self._workspace.has_plan_blocks = False
             return await self._send(method, **place)
 
-    def _render(self, outcome: Outcome | None, done: Done | None = None) -> Json:
-        steps = list(self._steps.values())
-        if self.has_outsiders:
-            steps = [step.without_detail() for step in steps]
+    async def _render(self, done: Done | None = None) -> Json:
+        with_detail = not (await self._readers()).has_outsiders
+        steps = [step if with_detail else step.without_detail() for step in self._steps.values()]
+        outcome = done.outcome if done else None
         # A turn that ends in a card has no answer to carry its receipt.
-        shown_receipt = ""
-        if done and outcome == "waiting":
-            shown_receipt = receipt(done, with_detail=not self.has_outsiders)
-        return status_message(self._message, steps, outcome, self._workspace.has_plan_blocks, receipt=shown_receipt)
+        shown_receipt = receipt(done, with_detail) if done and outcome == "waiting" else ""
+        return status_message(self._message, steps, outcome, self._workspace.has_plan_blocks, shown_receipt)
 
 
 def last_edit(of: Message, ts: str | None = None, message: Json | None = None) -> Delivery:

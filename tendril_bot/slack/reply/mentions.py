@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection
 
 from tendril_bot.domain import is_person
+from tendril_bot.slack.api.directory import NAME_CHARS
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.views.markdown import defuse
 
 # Bounds the look-ups for one text.
 MAX_NAMES = 300
-NAME_CHARS = 80
 # It spans no white space, so that a stream's words come out as the whole answer's do.
 _REFERENCE = re.compile(r"<[@#]([UWCG][A-Z0-9]{2,})(?:\|[^<>\s]*)?>")
 # People choose their own names, so only what cannot be markup or an address is kept.

@@ -2,8 +2,10 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
-from tendril_bot.domain import Act, Done, Event, Invoke, Message, Observe, Refusal, Request, Think
+from tendril_bot.domain import Act, Done, Event, Invoke, Message, Observe, Readers, Refusal, Request, Think, is_person
 from tendril_bot.domain.sources import FromPerson
 from tendril_bot.domain.text import one_line
 from tendril_bot.services import Services
@@ -13,8 +15,8 @@ from tendril_bot.slack.builtins.ask import ASK
 from tendril_bot.slack.builtins.post import POST
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.delivery.place import Address
-from tendril_bot.slack.inbound.callers import turn_caller
 from tendril_bot.slack.inbound.reading import Reader
+from tendril_bot.slack.readers import turn_caller
 from tendril_bot.slack.reply.ending import TurnEnding
 from tendril_bot.slack.reply.live_answer import LiveAnswer, unstream
 from tendril_bot.slack.reply.live_status import LiveStatus, last_edit
@@ -23,6 +25,8 @@ from tendril_bot.store.deliveries import Delivery
 
 # How long a turn waits for the last one's answer to land, so that the thread reads in order.
 EARLIER_ANSWER_SECONDS = 5
+# How old what Slack has said of the channel may be when details are shown there.
+FRESH_SECONDS = 10
 
 
 class SlackReply:
@@ -35,7 +39,7 @@ class SlackReply:
         self._messages = services.store.messages
         # A schedule's firing may have nothing to say, and a slash command has no thread.
         self._is_live = message.schedule_id is None and self._address.thread is not None
-        self._has_outsiders = False
+        self._readers = Readers((self._address.channel,))
         self._has_room_for_status: bool | None = None
         self._workspace: Workspace | None = None
         self._reader: Reader | None = None
@@ -46,17 +50,15 @@ class SlackReply:
 
     async def read(self) -> Request:
         message = self._message
-        workspace = await self._workspaces.get(message.session.workspace)
-        if workspace is None:
-            raise Refusal("Tendril is no longer installed in this workspace.")
+        workspace = await self._workspaces.require(message.session.workspace)
         self._workspace = workspace
         self._reader = Reader(self._services, workspace, message)
         caller = await turn_caller(self._services, workspace, message)
-        self._has_outsiders = caller.has_outsiders
+        self._readers = caller.readers
         request = await self._reader.request(caller)
         await self._outbox.lane_is_clear(message.session.id, within=EARLIER_ANSWER_SECONDS)
         if self._is_live:
-            self._status = LiveStatus(workspace, message, caller.has_outsiders)
+            self._status = LiveStatus(workspace, message, partial(self._readers_now, workspace))
         opening = {}
         if request.text:
             opening = {"title": one_line(request.text, 100), "initiator_user_id": message.user}
@@ -70,13 +72,8 @@ class SlackReply:
         # Slack cannot show a streamed message in the channel as well.
         if isinstance(event, Think) and not self._message.posting.broadcast:
             if self._answer is None:
-                self._answer = LiveAnswer(
-                    self._workspace,
-                    self._message,
-                    mentions=self._mentions_in(self._workspace),
-                    may_start=self._may_stream,
-                    started=self._note_stream,
-                )
+                mentions = self._mentions_in(self._workspace)
+                self._answer = LiveAnswer(self._workspace, self._message, mentions, self._may_stream, self._note_stream)
             self._answer.add(event.text)
         if isinstance(event, Act) and self._answer:
             self._withdrawals.append(asyncio.create_task(self._withdraw(self._workspace, self._answer)))
@@ -87,8 +84,7 @@ class SlackReply:
     async def finish(self, done: Done) -> None:
         workspace = await self._workspaces.get(self._message.session.workspace)
         if self._status:
-            deliveries = await self._status.close(done.outcome, done)
-            self._has_outsiders = self._status.has_outsiders
+            deliveries = await self._status.close(done)
         else:
             deliveries = await self._left_by_a_crash()
         await self._close_streams()
@@ -111,6 +107,14 @@ class SlackReply:
             deliveries += self._session_status(self._workspace, "active")
         await self._outbox.send(deliveries, answers=self._message.id)
 
+    async def _readers_now(self, workspace: Workspace, *, may_wait: bool = False) -> Readers:
+        """A channel may be shared while a turn runs."""
+        may_ask = may_wait or workspace.client.limiter.has_room("conversations.info")
+        if may_ask and not (self._readers.has_outsiders or is_person(self._address.channel)):
+            channel = await workspace.channels.get_or_assume(self._address.channel, FRESH_SECONDS)
+            self._readers = replace(self._readers, has_outsiders=channel.has_outsiders or self._readers.has_outsiders)
+        return self._readers
+
     def _mentions_in(self, workspace: Workspace) -> Mentions:
         if self._mentions is None:
             people = {self._message.user, *self._message.posting.mention}
@@ -122,23 +126,15 @@ class SlackReply:
     async def _outcome(self, workspace: Workspace, done: Done) -> list[Delivery]:
         cards = []
         for approval in done.approvals:
+            here = (self._address, await self._readers_now(workspace, may_wait=True))
             with suppress(Refusal):
-                cards += await Cards(self._services, self._outbox).deliveries(workspace, approval, self._address)
+                cards += await Cards(self._services, self._outbox).deliveries(workspace, approval, here)
         if self._message.schedule_id is not None and (done.is_silent or self._has_only_posted(done)):
             return cards
 
-        notices = list(done.notices)
-        if self._reader:
-            notices = [*self._reader.notices, *notices]
-        ending = TurnEnding(
-            services=self._services,
-            workspace=workspace,
-            message=self._message,
-            done=done,
-            mentions=self._mentions_in(workspace),
-            notices=notices,
-            has_outsiders=self._has_outsiders,
-        )
+        notices = [*(self._reader.notices if self._reader else ()), *done.notices]
+        mentions = self._mentions_in(workspace)
+        ending = TurnEnding(self._services, workspace, self._message, done, mentions, notices, self._readers)
         if done.outcome == "waiting" and cards:
             # The card says that the turn waits, and unlike an answer it is corrected once that is over.
             posts = self._answer.take_down() if self._answer else []

@@ -5,7 +5,6 @@ from tendril_bot.schedules.notices import Notice
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.inbound.content import MENTION
 from tendril_bot.slack.listeners.interaction import Interaction
-from tendril_bot.slack.schedules.channels import is_admitted
 from tendril_bot.work.clock import Job
 
 CHECK_SECONDS = 3600
@@ -32,7 +31,7 @@ async def transfer_command(command: Interaction, rest: str) -> None:
 
 
 async def take_over(click: Interaction, owner: str) -> None:
-    if await is_admitted(click.workspace, owner, max_age=0):
+    if await click.workspace.directory.admits(owner, max_age=0):
         raise Refusal("That person is back. An admin can still use `/tendril transfer`.")
     await _hand_over(click, owner, click.person.id)
 
@@ -48,7 +47,7 @@ async def look_into(bot: Bot, report: Message) -> None:
     workspace = await bot.workspaces.get(report.session.workspace)
     if workspace is None:
         return
-    if await is_admitted(workspace, user, max_age=0):
+    if await workspace.directory.admits(user, max_age=0):
         await services.store.owners.delete_departure(workspace.id, user)
         return
     holdings = await services.transfers.holdings(workspace.id, user)

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from tendril_bot.domain import EVERYONE, Done, Event, Message, Refusal, Request, is_person
+from tendril_bot.domain import EVERYONE, Done, Message, Refusal, Request, is_person
 from tendril_bot.domain.sources import Firing, FromEvent, FromRepair, FromWebhook
 from tendril_bot.domain.text import compact, head_and_tail
 from tendril_bot.schedules import repair
@@ -11,12 +11,9 @@ from tendril_bot.schedules.firings import other_readers
 from tendril_bot.schedules.notices import Notice, buttons
 from tendril_bot.schedules.timing import PAUSE_REASONS
 from tendril_bot.schedules.transfers import report_departure
-from tendril_bot.services import Services
 from tendril_bot.slack.api.client import SlackFailure
-from tendril_bot.slack.api.workspaces import Workspace, Workspaces
-from tendril_bot.slack.delivery.outbox import Outbox
+from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.reply.slack_reply import SlackReply
-from tendril_bot.slack.schedules.channels import is_admitted
 from tendril_bot.store.schedules import PauseReason, Schedule
 from tendril_bot.work.worker import Skipped
 
@@ -42,13 +39,13 @@ async def find_obstacle(workspace: Workspace, firing: Message) -> PauseReason | 
 
 
 async def _look(workspace: Workspace, firing: Message) -> PauseReason | None:
-    if not await is_admitted(workspace, firing.user, allowed_age(firing)):
+    if not await workspace.directory.admits(firing.user, allowed_age(firing)):
         return "owner_gone"
     channels = [firing.session.channel]
     readers = other_readers(firing)
     if is_person(readers):
         owner = await workspace.directory.profile(firing.user)
-        if not (owner.is_full_member and await is_admitted(workspace, readers, allowed_age(firing))):
+        if not (owner.is_full_member and await workspace.directory.admits(readers, allowed_age(firing))):
             return "recipient_gone"
     elif readers:
         channels.append(readers)
@@ -58,19 +55,12 @@ async def _look(workspace: Workspace, firing: Message) -> PauseReason | None:
             continue
         if not channel.takes_posts:
             return "channel_gone"
-        if not await workspace.channels.is_member(channel_id, firing.user, allowed_age(firing)):
+        if firing.user not in await workspace.channels.members(channel_id, allowed_age(firing)):
             return "owner_out"
     return None
 
 
-class FiringReply:
-    def __init__(self, services: Services, workspaces: Workspaces, outbox: Outbox, message: Message) -> None:
-        self._services = services
-        self._workspaces = workspaces
-        self._message = message
-        self._reply = SlackReply(services, workspaces, outbox, message)
-        self._has_outsiders = False
-
+class FiringReply(SlackReply):
     async def read(self) -> Request:
         message = self._message
         schedule = await self._schedule()
@@ -80,8 +70,7 @@ class FiringReply:
             await self._services.store.once_possible(lambda: firings.set_aside(schedule, message))
             raise Skipped
 
-        request = await self._reply.read()
-        self._has_outsiders = request.caller.has_outsiders
+        request = await super().read()
         if readers := other_readers(message):
             request = await self._for_readers(readers, workspace, request)
         if people := " ".join(f"<@{user}>" for user in message.posting.mention):
@@ -90,20 +79,14 @@ class FiringReply:
             request = replace(request, context=quoted, topic=request.text)
         return request
 
-    def show(self, event: Event) -> None:
-        self._reply.show(event)
-
     async def finish(self, done: Done) -> None:
         if isinstance(failure := self._message.first_source, FromRepair):
-            await self._reply.finish(done)
+            await super().finish(done)
             await self._offer_repair(failure, done)
         elif done.outcome == "failed" and await self._ask_for_repair(done):
-            await self._reply.finish(replace(done, text=f"{done.text} {REPAIRING}"))
+            await super().finish(replace(done, text=f"{done.text} {REPAIRING}"))
         else:
-            await self._reply.finish(done)
-
-    async def abandon(self) -> None:
-        await self._reply.abandon()
+            await super().finish(done)
 
     async def _is_clear(self, workspace: Workspace, schedule: Schedule | None) -> bool:
         obstacle = await find_obstacle(workspace, self._message)
@@ -175,5 +158,5 @@ class FiringReply:
             return  # The tool was removed meanwhile.
         if run := repair.repaired_run(failure, done, failed.id):
             offer = repair.offer(message, run, await registry.diff(run.tool, against=failed))
-            in_place = replace(offer, is_in_thread=not self._has_outsiders)
+            in_place = replace(offer, is_in_thread=not self._readers.has_outsiders)
             await in_place.send(self._services.store, message.session.workspace)

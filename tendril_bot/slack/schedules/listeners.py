@@ -16,7 +16,6 @@ from tendril_bot.slack.listeners.interaction import Interaction, handled_after_a
 from tendril_bot.slack.schedules import forms, views
 from tendril_bot.slack.schedules.departures import look_into, take_over
 from tendril_bot.slack.views.forms import entered
-from tendril_bot.store.deliveries import Post
 from tendril_bot.store.forms import from_json
 from tendril_bot.store.schedules import Schedule
 
@@ -124,5 +123,5 @@ async def _deliver(bot: Bot, message: Message) -> None:
     elif notice.about:
         link = await workspace.channels.permalink(notice.about.channel, notice.about.thread)
     async with bot.services.store.transaction(message.session.id):
-        await bot.outbox.send([address.delivery_of(Post(message=views.notice_message(notice, link)))])
+        await bot.outbox.send([address.post(views.notice_message(notice, link))])
         await bot.services.store.messages.finish_operation(message)

@@ -24,7 +24,7 @@ from tendril_bot.slack.secrets.views import (
     with_kind,
 )
 from tendril_bot.slack.views import blocks, forms
-from tendril_bot.store.deliveries import Delivery, Post
+from tendril_bot.store.deliveries import Delivery
 from tendril_bot.store.secrets import Options, Policy, Secret
 
 ASK_AGAIN_SECONDS = 24 * 3600
@@ -202,7 +202,7 @@ def _picked(view: Json, block_id: str, key: str) -> tuple[str, ...]:
 
 def _dm(interaction: Interaction, user: str, message: Json) -> Delivery:
     session = Session(interaction.workspace.id, CONTROLS, interaction.person.id)
-    return Address(session, user, user).delivery_of(Post(message=message), lane=f":{user}")
+    return Address(session, user, user).post(message, lane=f":{user}")
 
 
 async def _refresh_home(form: Interaction) -> None:

@@ -104,7 +104,7 @@ async def share(interaction: Interaction, caller: Caller, name: str) -> None:
         await interaction.tell(f"Shared {tool.name}. Everyone in the workspace can now use it and read its code.")
         return
     if approval:
-        await bot.outbox.send(await bot.cards.deliveries(interaction.workspace, approval, None))
+        await bot.outbox.send(await bot.cards.deliveries(interaction.workspace, approval))
     if approval and tool.owner == caller.person.id:
         await interaction.show(tool.label, (await bot.cards.card(interaction.workspace, approval))["blocks"])
     else:

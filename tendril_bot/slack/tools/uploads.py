@@ -14,8 +14,7 @@ from tendril_bot.settings import MB
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.inbound.downloads import download
-from tendril_bot.slack.views import mrkdwn
-from tendril_bot.store.deliveries import Post
+from tendril_bot.slack.views import blocks
 from tendril_bot.store.forms import decode_message, encode
 
 OPERATION = "run_with_uploads"
@@ -58,7 +57,7 @@ async def fetch_and_run(bot: Bot, stored: Message) -> None:
             news = f"I did not run this again for {name}. {refusal}"
         await bot.services.files.save(run.session)
     async with store.transaction(run.session.id):
-        await bot.outbox.send([Address.of(run).delivery_of(Post(message=mrkdwn.notice(news)))])
+        await bot.outbox.send([Address.of(run).post(blocks.notice(news))])
         if ready:
             await store.sessions.add_note(run.session, f"A button was used.\n{news}")
             await bot.inbox.submit(ready)

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from tendril_bot.domain import EVERYONE, PROVIDED, Definition, Json, Tool
 from tendril_bot.domain.text import clip, count, one_line
 from tendril_bot.registry import Health
 from tendril_bot.slack.views import blocks
+from tendril_bot.slack.views.blocks import when
 from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window
 from tendril_bot.slack.views.markdown import escape
 
@@ -26,13 +26,6 @@ _STANDINGS = {
     "declined": "declined",
     "released": "was current",
 }
-
-
-def when(moment: float) -> str:
-    """Slack shows it in the reader's own time zone."""
-    return (
-        f"<!date^{int(moment)}^{{date_short_pretty}} {{time}}|{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M} UTC>"
-    )
 
 
 def permissions(definition: Definition) -> str:

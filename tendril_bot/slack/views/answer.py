@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tendril_bot.domain import EVERYONE, PROVIDED, Done, Json, Message
-from tendril_bot.domain.text import clip, receipt
+from tendril_bot.domain.text import clip
 from tendril_bot.slack.secrets.views import secret_buttons
 from tendril_bot.slack.tools.views import share_button
 from tendril_bot.slack.views import blocks, mrkdwn
@@ -34,31 +34,18 @@ def answer_message(markdown: str, ending: list[Json]) -> Json:
     return {"text": mrkdwn.bare_text(markdown), "blocks": body + ending}
 
 
-def answer_footer(
-    message: Message,
-    done: Done,
-    notices: Sequence[str],
-    in_thread: bool,
-    *,
-    has_outsiders: bool = False,
-    to_connect: Sequence[str] = (),
-) -> list[Json]:
-    footer = notice_blocks(notices)
-    if done.seconds:
-        footer.append(blocks.context(escape(receipt(done, with_detail=not has_outsiders))))
-    else:
-        footer.append(blocks.context("Tendril"))
+def answer_controls(message: Message, done: Done, to_connect: Sequence[str], *, in_thread: bool) -> list[Json]:
+    """`to_connect` is what `Vault.to_connect` gave."""
     buttons = _run_buttons(done) if in_thread else []
     buttons += secret_buttons(message, done, to_connect)
     for fact_id in done.forgotten[:MAX_UNDOS]:
         buttons.append(undo_button(fact_id, "Undo" if len(done.forgotten) == 1 else f"Undo for fact {fact_id}"))
     if done.can_retry and in_thread:
         buttons.append(blocks.button("Retry", "retry", message.id))
-    if buttons:
-        footer.append(blocks.actions(*buttons))
+    controls = [blocks.actions(*buttons)] if buttons else []
     if in_thread and done.outcome == "answered":
-        footer.append(_feedback_buttons(done))
-    return footer
+        controls.append(_feedback_buttons(done))
+    return controls
 
 
 def notice_blocks(notices: Sequence[str]) -> list[Json]:
@@ -79,8 +66,7 @@ def notice_blocks(notices: Sequence[str]) -> list[Json]:
 
 def notices_message(notices: Sequence[str]) -> Json:
     """Gives a message of their own to notices that have no answer to go beneath."""
-    [block] = notice_blocks(notices)
-    return {"text": blocks.fallback(notices[0]), "blocks": [blocks.marked(block)]}
+    return blocks.message(notices[0], *notice_blocks(notices))
 
 
 def posted_for(name: str, schedule_id: int | None) -> str:

@@ -3,6 +3,7 @@
 import json
 import secrets
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from tendril_bot.domain import OPERATOR, Json
 from tendril_bot.domain.text import clip, well_formed
@@ -121,6 +122,15 @@ def marked(block: Json, name: str = "") -> Json:
     return block | {"block_id": MARKER + (name or secrets.token_hex(8))}
 
 
+def message(summary: str, first: Json, *more: Json, marker: str = "") -> Json:
+    return {"text": fallback(summary), "blocks": [marked(first, marker), *more]}
+
+
+def notice(text: str, *more: Json, marker: str = "") -> Json:
+    """Gives a message that begins with plain words."""
+    return message(text, section(fallback(text)), *more, marker=marker)
+
+
 def marker_of(blocks: Sequence[Json]) -> str | None:
     return next((block["block_id"] for block in blocks if block.get("block_id", "").startswith(MARKER)), None)
 
@@ -133,3 +143,10 @@ def fallback(text: str) -> str:
 def quiet_mention(user: str) -> str:
     """Only for views and private replies, where a mention shows a name and notifies nobody."""
     return OPERATOR.name if user == OPERATOR.id else f"<@{escape(user)}>"
+
+
+def when(moment: float) -> str:
+    """Slack shows it in the reader's own time zone."""
+    return (
+        f"<!date^{int(moment)}^{{date_short_pretty}} {{time}}|{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M} UTC>"
+    )

@@ -4,8 +4,8 @@ from functools import partial
 
 from tendril_bot.domain import EVERYONE, Json, Person, dm_audience
 from tendril_bot.memory.rules import managed_range
-from tendril_bot.slack.tools.views import when
 from tendril_bot.slack.views import blocks
+from tendril_bot.slack.views.blocks import when
 from tendril_bot.slack.views.lists import PagedList, Rows, Viewer, Window
 from tendril_bot.slack.views.markdown import escape
 from tendril_bot.store.facts import Fact

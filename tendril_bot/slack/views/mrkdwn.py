@@ -172,12 +172,6 @@ def without_markdown(message: Json) -> Json:
     return _as_bare_text(message)
 
 
-def notice(text: str, marker: str = "") -> Json:
-    """Gives a message of one plain sentence."""
-    escaped = blocks.fallback(text)
-    return {"text": escaped, "blocks": [blocks.marked(blocks.section(escaped), marker)]}
-
-
 def _with_sections(message: Json) -> Json:
     body = []
     for block in message["blocks"]:

@@ -63,14 +63,7 @@ def marker_name(message: Message) -> str:
     return f"status:{message.id}"
 
 
-def status_message(
-    message: Message,
-    steps: list[Step],
-    outcome: Outcome | None,
-    as_plan: bool,
-    *,
-    receipt: str = "",
-) -> Json:
+def status_message(message: Message, steps: list[Step], outcome: Outcome | None, as_plan: bool, receipt: str) -> Json:
     """With no `outcome` the turn is still running, and the message has a Stop button."""
     render = _task_card if as_plan else _plain_step
     shown = steps[-MAX_STEPS:]
