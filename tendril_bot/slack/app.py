@@ -1,11 +1,11 @@
-"""The Bolt app: how a request is authorised, and OAuth installation when it is configured."""
+"""The Bolt app: its features, how a request is authorised, and how a workspace installs it or takes it away."""
 
 import re
 import time
 from typing import Any
 from urllib.parse import urljoin
 
-from slack_bolt.async_app import AsyncApp
+from slack_bolt.async_app import AsyncApp, AsyncBoltContext
 from slack_bolt.authorization import AuthorizeResult
 from slack_bolt.authorization.async_authorize import AsyncAuthorize
 from slack_bolt.oauth.async_oauth_settings import AsyncOAuthSettings
@@ -13,15 +13,49 @@ from slack_sdk.oauth.installation_store import Installation
 from slack_sdk.oauth.installation_store.async_installation_store import AsyncInstallationStore
 from slack_sdk.oauth.state_store.stateless import StatelessOAuthStateStore
 
-from tendril_bot.domain import Refusal
+from tendril_bot.domain import Json, Refusal
 from tendril_bot.slack.api.checks import Identity
 from tendril_bot.slack.api.client import web_client
 from tendril_bot.slack.api.manifest import REDIRECT_PATH, bot_scopes
 from tendril_bot.slack.api.workspaces import Workspaces
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.listeners import register_listeners
+from tendril_bot.slack.features import (
+    accounts,
+    approvals,
+    audit,
+    commands,
+    departures,
+    facts,
+    feedback,
+    home,
+    mcp,
+    messages,
+    runs,
+    schedules,
+    secrets,
+    tools,
+    triggers,
+)
+from tendril_bot.slack.interaction import Listeners
 
 INSTALL_SECONDS = 600
+_FEATURES = (
+    accounts,
+    approvals,
+    audit,
+    commands,
+    departures,
+    facts,
+    feedback,
+    home,
+    mcp,
+    messages,
+    runs,
+    schedules,
+    secrets,
+    tools,
+    triggers,
+)
 
 
 class _Authorize(AsyncAuthorize):
@@ -73,7 +107,20 @@ def build_app(bot: Bot) -> AsyncApp:
         # An event is acknowledged only once its listener has stored it. If that fails, Slack sends it again.
         process_before_response=True,
     )
-    register_listeners(app, bot)
+    on = Listeners(app, bot, home.publish)
+    for feature in _FEATURES:
+        feature.register(on)
+
+    @app.event("app_uninstalled")
+    @app.event("tokens_revoked")
+    async def on_removed(event: Json, context: AsyncBoltContext) -> None:
+        workspace = await bot.workspaces.get(context.team_id or "", fresh=True)
+        if workspace is None or (event["type"] == "tokens_revoked" and not event.get("tokens", {}).get("bot")):
+            return
+        # Slack may redeliver this minutes later, when the app has been installed again.
+        if workspace.identity.installed_at <= float(event.get("event_ts") or "inf"):
+            await bot.workspaces.remove(workspace, cause=event["type"])
+
     # Subscribing to this is what makes a DM say which channel its author is looking at.
     app.event("app_context_changed")(_ignore)
     # Slack sends an event again until it is acknowledged, and switches off an app that fails too many.

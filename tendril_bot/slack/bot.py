@@ -7,10 +7,9 @@ from typing import Any
 import aiohttp
 
 from tendril_bot.agent.mind import Mind
-from tendril_bot.domain import Message, Operate
+from tendril_bot.domain import Json, Message, Operate
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspaces
-from tendril_bot.slack.approvals.cards import Cards, withdraw_built_in
 from tendril_bot.slack.builtins.ask import Questions
 from tendril_bot.slack.builtins.directory import channels_built_in, people_built_in
 from tendril_bot.slack.builtins.history import history_built_in
@@ -18,8 +17,9 @@ from tendril_bot.slack.builtins.post import Posts
 from tendril_bot.slack.builtins.search import search_built_in
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.destinations import SlackChannels
+from tendril_bot.slack.reply.cards import Cards, withdraw_built_in
+from tendril_bot.slack.reply.firing_reply import FiringReply
 from tendril_bot.slack.reply.slack_reply import SlackReply
-from tendril_bot.slack.schedules.firing_reply import FiringReply
 from tendril_bot.work.inbox import Inbox
 
 
@@ -34,7 +34,7 @@ class Bot:
         self.inbox = Inbox(services, mind, self._reply_to, self._operate)
         services.schedules.planner.channels = SlackChannels(self.workspaces)
         # The handlers of stored commands and clicks, by name.
-        self.operations: dict[str, Callable[[Message], Awaitable[None]]] = {}
+        self.operations: dict[str, Callable[[Message, Json], Awaitable[None]]] = {}
         self._errands: set[asyncio.Task[None]] = set()
         services.runner.built_ins.add(history_built_in(self.workspaces, services.settings))
         services.runner.built_ins.add(search_built_in(self.workspaces, services.settings))
@@ -50,7 +50,7 @@ class Bot:
 
     async def _operate(self, message: Message) -> None:
         assert isinstance(message.work, Operate)
-        await self.operations[message.work.handler](message)
+        await self.operations[message.work.handler](message, message.work.body)
 
     def after_ack(self, errand: Coroutine[Any, Any, None]) -> None:
         """Slack wants its acknowledgement within 3 s, so what only shows something is handled beside it."""

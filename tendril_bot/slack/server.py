@@ -22,8 +22,8 @@ from tendril_bot.slack.api.client import SlackClient, SlackFailure, SlackRefused
 from tendril_bot.slack.api.manifest import EVENTS_PATH
 from tendril_bot.slack.app import build_app
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.mcp.listeners import McpWatch
-from tendril_bot.slack.schedules.departures import owners_job
+from tendril_bot.slack.features.departures import owners_job
+from tendril_bot.slack.features.mcp import McpWatch
 from tendril_bot.webserver import HEALTH_SECONDS
 from tendril_bot.work.clock import TICK_SECONDS, Job
 

@@ -275,8 +275,8 @@ async def test_an_auditor_reads_and_exports_what_an_admin_does_and_changes_nothi
 
 
 async def test_an_export_is_whole_or_refused(bot, slack, monkeypatch):
-    monkeypatch.setattr("tendril_bot.slack.audit.listeners.BATCH_ROWS", 2)
-    monkeypatch.setattr("tendril_bot.slack.audit.listeners.MAX_EXPORTED", 5)
+    monkeypatch.setattr("tendril_bot.slack.features.audit.BATCH_ROWS", 2)
+    monkeypatch.setattr("tendril_bot.slack.features.audit.MAX_EXPORTED", 5)
     await enter(bot, **dict.fromkeys("abcdé", "2026-04-10T06:00Z"))
     assert [row["subject"] for row in await exported(bot, slack.admin)] == list("édcba")
     listing = await bot.command_reply(slack.admin, "audit")

@@ -27,7 +27,7 @@ def events(**variant):
 
 
 def test_every_event_and_command_has_a_listener_and_every_listener_is_subscribed():
-    assert {each.split(".")[0] for each in events(agent_view=True)} == set(re.findall(r'app\.event\("(\w+)"', SOURCE))
+    assert {each.split(".")[0] for each in events(agent_view=True)} == set(re.findall(r'\.event\("(\w+)"', SOURCE))
     commands = [each["command"] for each in manifest()["features"]["slash_commands"]]
     assert commands == re.findall(r'app\.command\("(.+?)"', SOURCE)
 

@@ -6,8 +6,8 @@ from copy import deepcopy
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from tendril_bot.slack.reply.answer import answer_message
 from tendril_bot.slack.views import blocks
-from tendril_bot.slack.views.answer import answer_message
 from tendril_bot.slack.views.markdown import PART_BYTES, defuse, escape, narrowed, seam, split
 from tendril_bot.slack.views.mrkdwn import bare_text, forms_of, sections, without_markdown
 from tests.standins.slack.blockkit import checked_blocks

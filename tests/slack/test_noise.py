@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tendril_bot.slack.views.answer import notice_blocks
+from tendril_bot.slack.reply.answer import notice_blocks
 from tests.harness import FETCH, build, execute
 from tests.slack.team import POST, ask_for_card, make, settled
 from tests.standins import call, say

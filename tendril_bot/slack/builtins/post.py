@@ -19,9 +19,8 @@ from tendril_bot.slack.delivery.outgoing import MAX_UPLOADS, OutgoingFiles
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.destinations import resolve_destination
 from tendril_bot.slack.inbound.content import MENTION
-from tendril_bot.slack.reply.mentions import Mentions
+from tendril_bot.slack.reply.answer import MAX_PARTS, Mentions, answer_messages, posted_for
 from tendril_bot.slack.views import blocks, markdown
-from tendril_bot.slack.views.answer import MAX_PARTS, answer_messages, posted_for
 from tendril_bot.store.deliveries import Delivery, Payload, Post, Upload
 
 MAX_TEXT_CHARS = 30_000

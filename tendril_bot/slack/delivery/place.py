@@ -27,6 +27,9 @@ THREAD_GONE = "thread_not_found"
 
 Matcher = Callable[[Json], bool]
 
+# A response URL works five times, and a card or a retry may need the others.
+MAX_PRIVATE_PARTS = 3
+
 
 class PostingPlace:
     def __init__(self, workspace: Workspace, retrier: Retrier, channel: str, thread: str | None, since: float) -> None:

@@ -11,12 +11,12 @@ from tendril_bot.domain.faults import back_off
 from tendril_bot.settings import Settings
 from tendril_bot.slack.api.client import BAD_BLOCKS, FILE_TIMEOUT, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
-from tendril_bot.slack.approvals.views import settled_card
 from tendril_bot.slack.delivery.outgoing import OutgoingFiles
 from tendril_bot.slack.delivery.place import THREAD_GONE, PostingPlace, is_deleted, is_marked
 from tendril_bot.slack.delivery.posting import Poster, place_for_notices, stop_stream
 from tendril_bot.slack.delivery.retrier import FALLBACK_TRIES, KeepsFailing, Retrier
 from tendril_bot.slack.views import blocks, status
+from tendril_bot.slack.views.cards import settled_card
 from tendril_bot.store.deliveries import Edit, Payload, Post, Remove, SessionStatus, SettleCard, Unstream, Upload
 
 NO_AGENT_VIEW = ("not_agent_app", "missing_scope", "unknown_method", "feature_disabled")

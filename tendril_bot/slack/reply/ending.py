@@ -10,13 +10,10 @@ from tendril_bot.domain.text import receipt, well_formed
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.delivery.outgoing import MAX_UPLOADS, OutgoingFiles
-from tendril_bot.slack.delivery.place import Address
-from tendril_bot.slack.delivery.private_reply import MAX_PRIVATE_PARTS
-from tendril_bot.slack.reply.live_answer import LiveAnswer
-from tendril_bot.slack.reply.mentions import Mentions
-from tendril_bot.slack.views import blocks, markdown
-from tendril_bot.slack.views.answer import (
+from tendril_bot.slack.delivery.place import MAX_PRIVATE_PARTS, Address
+from tendril_bot.slack.reply.answer import (
     MAX_PARTS,
+    Mentions,
     answer_controls,
     answer_message,
     answer_messages,
@@ -24,6 +21,8 @@ from tendril_bot.slack.views.answer import (
     notices_message,
     posted_for,
 )
+from tendril_bot.slack.reply.live_answer import LiveAnswer
+from tendril_bot.slack.views import blocks, markdown
 from tendril_bot.slack.views.markdown import escape
 from tendril_bot.store.deliveries import Delivery, Post, Upload
 

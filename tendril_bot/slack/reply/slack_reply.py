@@ -10,17 +10,17 @@ from tendril_bot.domain.sources import FromPerson
 from tendril_bot.domain.text import one_line
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
-from tendril_bot.slack.approvals.cards import Cards
 from tendril_bot.slack.builtins.ask import ASK
 from tendril_bot.slack.builtins.post import POST
 from tendril_bot.slack.delivery.outbox import Outbox
 from tendril_bot.slack.delivery.place import Address
 from tendril_bot.slack.inbound.reading import Reader
 from tendril_bot.slack.readers import turn_caller
+from tendril_bot.slack.reply.answer import Mentions
+from tendril_bot.slack.reply.cards import Cards
 from tendril_bot.slack.reply.ending import TurnEnding
 from tendril_bot.slack.reply.live_answer import LiveAnswer, unstream
 from tendril_bot.slack.reply.live_status import LiveStatus, last_edit
-from tendril_bot.slack.reply.mentions import Mentions
 from tendril_bot.store.deliveries import Delivery
 
 # How long a turn waits for the last one's answer to land, so that the thread reads in order.

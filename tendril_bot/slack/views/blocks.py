@@ -14,6 +14,7 @@ TEXT_CHARS = 3000
 MESSAGE_CHARS = 10_000
 MESSAGE_BLOCKS = 50
 MARKER = "tendril:"
+MAX_OPTIONS = 100
 
 
 def plain(text: str, limit: int = TEXT_CHARS) -> Json:
@@ -81,6 +82,10 @@ def in_messages(body: Sequence[Json]) -> list[list[Json]]:
     return messages
 
 
+def fit_a_message(body: Sequence[Json]) -> bool:
+    return len(in_messages(body)) == 1
+
+
 def _text_length(value: object) -> int:
     if isinstance(value, list):
         return sum(map(_text_length, value))
@@ -110,6 +115,10 @@ def text_input(initial: str = "", multiline: bool = False) -> Json:
 
 def choice(options: Sequence[Json], initial: Json | None = None, kind: str = "static_select") -> Json:
     return {"type": kind, "options": list(options)} | ({"initial_option": initial} if initial else {})
+
+
+def menu(action: str, label: str, options: Sequence[Json]) -> Json:
+    return choice(options[:MAX_OPTIONS]) | {"action_id": action, "placeholder": plain(label)}
 
 
 def modal(title: str, blocks: Sequence[Json], form: str = "", submit: str = "", metadata: str = "") -> Json:

@@ -13,7 +13,6 @@ from tendril_bot.slack.views import blocks
 from tendril_bot.slack.views.markdown import escape
 
 MAX_FIELDS = 50
-MAX_OPTIONS = 100
 # Leaves room in a view for the rest of the form.
 FIELDS_BYTES = 200_000
 WHOLE = "args"
@@ -64,7 +63,7 @@ class _Argument:
     @property
     def choices(self) -> list[Any]:
         listed = [True, False] if self.schema.get("type") == "boolean" else self.schema.get("enum") or []
-        return listed if len(listed) <= MAX_OPTIONS else []
+        return listed if len(listed) <= blocks.MAX_OPTIONS else []
 
     def takes(self, kind: str) -> bool:
         kinds = self.schema.get("type", kind)

@@ -159,7 +159,7 @@ def forms_of(message: Json) -> list[Json]:
     """Gives the message itself, then with only the blocks that every workspace takes, then as bare text."""
     forms = [message]
     for form in (_with_simple_blocks(message), _as_bare_text(message)):
-        if form not in forms and _fits(form):
+        if form not in forms and blocks.fit_a_message(form["blocks"]):
             forms.append(form)
     return forms
 
@@ -167,7 +167,7 @@ def forms_of(message: Json) -> list[Json]:
 def without_markdown(message: Json) -> Json:
     """Gives the message for a response URL, which answers a Markdown block with an error."""
     form = _with_sections(message)
-    if form == message or _fits(form):
+    if form == message or blocks.fit_a_message(form["blocks"]):
         return form
     return _as_bare_text(message)
 
@@ -212,7 +212,3 @@ def _mrkdwn_in(block: Json) -> list[str]:
     if block["type"] == "context":
         return [element["text"] for element in block["elements"]]
     return []
-
-
-def _fits(message: Json) -> bool:
-    return len(blocks.in_messages(message["blocks"])) == 1

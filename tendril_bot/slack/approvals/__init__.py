@@ -1,1 +1,0 @@
-"""Approval cards in Slack: what people see, and what their clicks do."""

@@ -1,1 +1,0 @@
-"""The audit record in Slack, for admins and auditors."""

@@ -1,1 +1,0 @@
-"""App Home: what people see, and what their clicks do."""

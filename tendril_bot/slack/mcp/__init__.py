@@ -1,1 +1,0 @@
-"""MCP servers in Slack: what people see, and what their clicks do."""

@@ -1,1 +1,0 @@
-"""The part of schedules that needs Slack: who is where, and what a firing does before and after its turn."""

@@ -1,1 +1,0 @@
-"""Secrets in Slack: what people see, and what their clicks do."""

@@ -1,1 +1,0 @@
-"""Stored tools in Slack: what people see, and what their clicks do."""
