@@ -13,7 +13,7 @@ from tendril_bot.domain.sources import FromButton
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.delivery.place import MAX_PRIVATE_PARTS, Address
+from tendril_bot.slack.delivery.outbox import MAX_PRIVATE_PARTS, Address
 from tendril_bot.slack.readers import channel_first, private_caller, thread_caller
 from tendril_bot.slack.views import blocks
 from tendril_bot.slack.views.forms import FieldError

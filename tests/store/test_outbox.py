@@ -10,7 +10,7 @@ async def test_a_delivery_outlasts_an_unexpected_error_and_holds_up_no_other(tmp
     is_broken = True
 
     async def break_on_first(sender):
-        if is_broken and "First." in sender._payload.dump():
+        if is_broken and "First." in sender._retrier.payload.dump():
             raise ZeroDivisionError
         return await deliver(sender)
 

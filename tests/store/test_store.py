@@ -30,7 +30,7 @@ from tendril_bot.domain.sources import (
     FromRetry,
     FromTrigger,
 )
-from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.delivery.outbox import Address
 from tendril_bot.store.audit import BATCH_ROWS
 from tendril_bot.store.deliveries import Post
 from tendril_bot.store.forms import decode_message

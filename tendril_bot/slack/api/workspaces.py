@@ -31,7 +31,6 @@ class Workspace:
         report = partial(report_departure, services.store, team)
         self.directory = Directory(self.client, services.settings, team, identity.enterprise, on_deactivated=report)
         self.channels = Channels(self.client, team)
-        self.deliveries = services.store.deliveries
         # What Slack allows depends on the plan and the manifest. Each is tried, and dropped once refused.
         self.has_plan_blocks = True
         self.has_streams = True

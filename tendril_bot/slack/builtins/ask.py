@@ -20,8 +20,7 @@ from tendril_bot.services import Services
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.directory import NAME_CHARS
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
-from tendril_bot.slack.delivery.outbox import Outbox
-from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.delivery.outbox import Address, Outbox
 from tendril_bot.slack.destinations import require_full_member, resolve_destination
 from tendril_bot.slack.inbound import content
 from tendril_bot.slack.views import blocks

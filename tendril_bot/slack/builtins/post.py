@@ -14,9 +14,8 @@ from tendril_bot.running.context import RunContext
 from tendril_bot.services import Services
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
-from tendril_bot.slack.delivery.outbox import Outbox
-from tendril_bot.slack.delivery.outgoing import MAX_UPLOADS, OutgoingFiles
-from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.delivery.files import MAX_UPLOADS, OutgoingFiles
+from tendril_bot.slack.delivery.outbox import Address, Outbox
 from tendril_bot.slack.destinations import resolve_destination
 from tendril_bot.slack.inbound.content import MENTION
 from tendril_bot.slack.reply.answer import MAX_PARTS, Mentions, answer_messages, posted_for

@@ -1,19 +1,19 @@
 """A thread, or the top level of a channel or DM, in which we post and look for what we have posted."""
 
+import itertools
 import re
-import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import structlog
 
-from tendril_bot.domain import CONTROLS, Json, Message, Session, is_person
-from tendril_bot.slack.api.client import SlackFailure, SlackRefused
+from tendril_bot.domain import Json, is_person
+from tendril_bot.domain.faults import back_off
+from tendril_bot.slack.api.client import BAD_TOKEN, SlackDown, SlackFailure, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
-from tendril_bot.slack.delivery.retrier import TRIES, Retrier
 from tendril_bot.slack.views import blocks
-from tendril_bot.store.deliveries import Delivery, Payload, Post, SessionStatus
+from tendril_bot.store.deliveries import Payload
 
 log = structlog.get_logger()
 
@@ -27,20 +27,77 @@ THREAD_GONE = "thread_not_found"
 
 Matcher = Callable[[Json], bool]
 
-# A response URL works five times, and a card or a retry may need the others.
-MAX_PRIVATE_PARTS = 3
+T = TypeVar("T")
+
+TRIES = 6
+# These are what Slack answers to a payload that it chokes on, so fewer tries are spent on them.
+CHOKING = ("internal_error", "fatal_error", "http_500")
+CHOKING_TRIES = 3
+FALLBACK_TRIES = 2
+
+
+class KeepsFailing(SlackRefused):
+    """Slack answers other calls, and failed this one each time. Unlike a plain refusal, a try may have had effect."""
+
+
+class TokenRefused(Exception):
+    """Nothing can be delivered until the workspace has a new token. No fallback catches this."""
+
+
+class Retrier:
+    """Repeats a delivery's calls that get no clear answer, and tells an outage from what Slack will never take."""
+
+    def __init__(self, workspace: Workspace, payload: Payload, maybe_sent: bool) -> None:
+        self.workspace = workspace
+        self.payload = payload
+        self._log = log.bind(channel=payload.channel, thread=payload.thread)
+        # Whether some earlier call may have had effect, so that the next must look before it sends.
+        self.maybe_sent = maybe_sent
+
+    async def call_method(self, what: str, method: str, limit: int = TRIES, **arguments: Any) -> None:
+        """For a call that is safe to repeat."""
+        await self.call(what, lambda: self.workspace.client.call(method, **arguments), limit)
+
+    async def call(self, what: str, attempt: Callable[[], Awaitable[T]], limit: int = TRIES) -> T:
+        """Raises `SlackDown` if all of Slack is down, and `SlackRefused` if it will not take this."""
+        chokes = 0
+        for failures in itertools.count(1):
+            try:
+                return await attempt()
+            except SlackRefused as refusal:
+                self._log.warning("Slack refused a delivery", what=what, reason=refusal.code, detail=refusal.detail)
+                if refusal.code in BAD_TOKEN:
+                    raise TokenRefused(refusal.code) from None
+                raise
+            except SlackDown as failure:
+                reason = str(failure)
+            self._log.warning("Slack failed a delivery", what=what, reason=reason, tries=failures)
+            self.maybe_sent = True
+            await self._require_slack_up()
+            if reason in CHOKING:
+                chokes += 1
+            if failures >= limit or chokes >= CHOKING_TRIES:
+                break
+            await back_off(failures - 1)
+        raise KeepsFailing(reason)
+
+    async def _require_slack_up(self) -> None:
+        try:
+            await self.workspace.client.call("auth.test")
+        except SlackRefused as refusal:
+            raise TokenRefused(refusal.code) from None
 
 
 class PostingPlace:
-    def __init__(self, workspace: Workspace, retrier: Retrier, channel: str, thread: str | None, since: float) -> None:
-        self._workspace = workspace
-        self._client = workspace.client
+    def __init__(self, retrier: Retrier, channel: str, thread: str | None) -> None:
+        self._workspace = retrier.workspace
+        self._client = retrier.workspace.client
         self._retrier = retrier
         # A user id means that person's DM.
         self.channel = channel
         self.thread = thread
         # Nothing that we look for is older than this.
-        self._since = since
+        self._since = retrier.payload.at
 
     async def post(
         self, message: Json, *, what: str, limit: int = TRIES, broadcast: bool = False, is_copy: Matcher | None = None
@@ -55,7 +112,16 @@ class PostingPlace:
         return await self._retrier.call(what, attempt, limit)
 
     async def delete(self, ts: str) -> None:
-        await self._retrier.call("a deletion", lambda: self._client.call("chat.delete", channel=self.channel, ts=ts))
+        await self._retrier.call_method("a deletion", "chat.delete", channel=self.channel, ts=ts)
+
+    async def stop_stream(self, ts: str) -> bool:
+        """Ends a stream with no more text. Gives whether it was still open."""
+        with suppress(SlackRefused):
+            await self._retrier.call_method(
+                "the end of a stream", "chat.stopStream", FALLBACK_TRIES, channel=self.channel, ts=ts
+            )
+            return True
+        return False
 
     async def find(self, is_it: Matcher) -> Json | None:
         """Gives one of our own messages here. Where Slack does not let us look, it gives None."""
@@ -115,6 +181,12 @@ class PostingPlace:
                 yield message
 
 
+def place_for_notices(retrier: Retrier) -> PostingPlace:
+    """Gives where a failure is reported: where the request was made, and never to another channel's readers."""
+    payload = retrier.payload
+    return PostingPlace(retrier, *(payload.asked_in or (payload.channel, payload.thread)))
+
+
 def is_marked(marker: str | None) -> Matcher:
     return lambda message: any(block.get("block_id", "") == marker for block in message.get("blocks") or [])
 
@@ -139,71 +211,3 @@ async def is_deleted(workspace: Workspace, channel: str, ts: str) -> bool:
 def _opening(text: str) -> str:
     """Slack adds marks to the text that it stores, such as brackets around a link."""
     return re.sub(r"\W", "", text[: OPENING_LETTERS * 10])[:OPENING_LETTERS]
-
-
-@dataclass(frozen=True)
-class Address:
-    session: Session
-    user: str
-    # A user id here means that person's DM.
-    channel: str
-    thread: str | None = None
-    response_url: str | None = None
-    may_redirect: bool = True
-    # The channel and thread of the request, if that was elsewhere.
-    asked_in: tuple[str, str | None] | None = None
-
-    @classmethod
-    def of(cls, message: Message) -> "Address":
-        """A slash command is answered privately, all else in its session's thread, unless its posting names another."""
-        session = message.session
-        if url := message.posting.response_url:
-            return cls(session, message.user, channel=message.user, response_url=url)
-        return cls(
-            session,
-            message.user,
-            channel=session.channel,
-            thread=message.posting.thread or session.thread,
-            may_redirect=message.schedule_id is None,
-        )
-
-    @classmethod
-    def dm(cls, workspace: str, user: str, response_url: str | None = None) -> "Address":
-        """For what belongs to no thread."""
-        return cls(Session(workspace, CONTROLS, user), user, channel=user, response_url=response_url)
-
-    @property
-    def is_own_thread(self) -> bool:
-        """Whether this is the session's thread, which is where buttons can find their session again."""
-        return (self.channel, self.thread) == (self.session.channel, self.session.thread)
-
-    def top_of(self, channel: str) -> "Address":
-        """Gives the top level of a channel, or of a person's DM."""
-        return Address(self.session, self.user, channel, may_redirect=False, asked_in=(self.channel, self.thread))
-
-    def post(self, message: Json, *, lane: str = "", approval_id: int | None = None) -> Delivery:
-        return self.delivery_of(Post(message=message), lane=lane, approval_id=approval_id)
-
-    def session_status(self, status: str, **opening: str) -> Delivery:
-        """Slack takes only 50 of these a minute, so they have a lane of their own."""
-        return self.delivery_of(SessionStatus(status={"status": status, **opening}), lane=":session")
-
-    def delivery_of(self, payload: Payload, *, lane: str = "", approval_id: int | None = None) -> Delivery:
-        """`lane` takes it out of the session's own order, so that it cannot hold up an answer."""
-        fields: dict[str, object] = {
-            "channel": self.channel,
-            "thread": self.thread,
-            "user": self.user,
-            "response_url": self.response_url,
-            "may_redirect": self.may_redirect,
-            "asked_in": self.asked_in,
-        }
-        if "at" not in payload.model_fields_set:
-            fields["at"] = time.time()
-        return Delivery(
-            workspace=self.session.workspace,
-            session=self.session.id,
-            lane=self.session.id + lane,
-            payload=payload.model_copy(update=fields),
-            approval_id=approval_id,
-        )

@@ -8,8 +8,8 @@ from tendril_bot.domain import EVERYONE, Json, Person, Refusal
 from tendril_bot.domain.period import Period
 from tendril_bot.domain.text import as_csv, clip
 from tendril_bot.schedules.timing import local_time
-from tendril_bot.slack.delivery.outgoing import OutgoingFiles
-from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.delivery.files import OutgoingFiles
+from tendril_bot.slack.delivery.outbox import Address
 from tendril_bot.slack.inbound.content import MENTION, as_typed
 from tendril_bot.slack.interaction import Interaction, Listeners
 from tendril_bot.slack.lists import PagedList, Rows, Viewer, Window, show_lists

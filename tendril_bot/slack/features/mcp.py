@@ -13,7 +13,7 @@ from tendril_bot.mcp.servers import UNFIT_KINDS, require_admin
 from tendril_bot.secrets.errors import BadField, NotConnected
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.delivery.outbox import Address
 from tendril_bot.slack.interaction import Interaction, Listeners
 from tendril_bot.slack.lists import PagedList, Rows, Viewer, Window, show_lists
 from tendril_bot.slack.readers import SlackLookup

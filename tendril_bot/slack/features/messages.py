@@ -11,7 +11,7 @@ from tendril_bot.domain import CONTROLS, Ask, Caller, Json, Message, Operate, Pe
 from tendril_bot.domain.sources import FromButton, FromPerson
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.delivery.outbox import Address
 from tendril_bot.slack.features.triggers import watch_message
 from tendril_bot.slack.inbound import content
 from tendril_bot.slack.interaction import Interaction, Listeners

@@ -17,7 +17,7 @@ from tendril_bot.services import Services
 from tendril_bot.settings import MB
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.delivery.outbox import Address
 from tendril_bot.slack.features.schedules import schedule_request
 from tendril_bot.slack.features.tools import open_code, share
 from tendril_bot.slack.inbound.downloads import download

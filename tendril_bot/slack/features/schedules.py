@@ -19,7 +19,7 @@ from tendril_bot.services import Services
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.bot import Bot
-from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.delivery.outbox import Address
 from tendril_bot.slack.features.departures import take_over
 from tendril_bot.slack.interaction import Interaction, Listeners
 from tendril_bot.slack.lists import PagedList, Rows, Viewer, Window, row_caller

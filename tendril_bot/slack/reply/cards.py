@@ -10,8 +10,7 @@ from tendril_bot.running.built_ins import BuiltIn, Needs
 from tendril_bot.running.context import RunContext
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace
-from tendril_bot.slack.delivery.outbox import Outbox
-from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.delivery.outbox import Address, Outbox
 from tendril_bot.slack.views import blocks
 from tendril_bot.slack.views.cards import card_message
 from tendril_bot.store.deliveries import Delivery, SettleCard

@@ -9,8 +9,8 @@ from tendril_bot.domain import Done, Json, Message, Readers, Refusal
 from tendril_bot.domain.text import receipt, well_formed
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace
-from tendril_bot.slack.delivery.outgoing import MAX_UPLOADS, OutgoingFiles
-from tendril_bot.slack.delivery.place import MAX_PRIVATE_PARTS, Address
+from tendril_bot.slack.delivery.files import MAX_UPLOADS, OutgoingFiles
+from tendril_bot.slack.delivery.outbox import MAX_PRIVATE_PARTS, Address
 from tendril_bot.slack.reply.answer import (
     MAX_PARTS,
     Mentions,

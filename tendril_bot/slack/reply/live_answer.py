@@ -11,7 +11,7 @@ import structlog
 from tendril_bot.domain import Message
 from tendril_bot.slack.api.client import NoRoom, SlackDown, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
-from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.delivery.outbox import Address
 from tendril_bot.slack.reply.answer import Mentions
 from tendril_bot.slack.views.markdown import PART_BYTES, is_too_wide, read_lines, room
 from tendril_bot.store.deliveries import Delivery, Unstream

@@ -16,7 +16,8 @@ from tendril_bot.domain.sources import FromApproval
 from tendril_bot.domain.text import receipt
 from tendril_bot.slack.api.client import BAD_BLOCKS, NoRoom, SlackDown, SlackFailure, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace
-from tendril_bot.slack.delivery.place import Address, has_strayed
+from tendril_bot.slack.delivery.outbox import Address
+from tendril_bot.slack.delivery.place import has_strayed
 from tendril_bot.slack.views import blocks
 from tendril_bot.slack.views.status import Step, marker_name, status_message
 from tendril_bot.store.deliveries import Delivery, Edit, Remove

@@ -12,8 +12,7 @@ from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
 from tendril_bot.slack.builtins.ask import ASK
 from tendril_bot.slack.builtins.post import POST
-from tendril_bot.slack.delivery.outbox import Outbox
-from tendril_bot.slack.delivery.place import Address
+from tendril_bot.slack.delivery.outbox import Address, Outbox
 from tendril_bot.slack.inbound.reading import Reader
 from tendril_bot.slack.readers import turn_caller
 from tendril_bot.slack.reply.answer import Mentions
