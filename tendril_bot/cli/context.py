@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+Name = Annotated[str, typer.Argument(metavar="NAME")]
 Workspace = Annotated[str, typer.Option("--workspace", metavar="ID", help="A Slack team id, or the terminal's own.")]
 Audience = Annotated[
     str, typer.Option("--audience", metavar="WHO", help="user:ID or channel:ID, to mean a private one of that name.")

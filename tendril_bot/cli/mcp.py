@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tendril_bot.cli.context import AsJson, Workspace, operate, start
+from tendril_bot.cli.context import AsJson, Name, Workspace, operate, start
 from tendril_bot.domain import LOCAL_WORKSPACE, Caller, Json, Refusal
 from tendril_bot.domain.text import clip, count, one_line
 from tendril_bot.local.screen import remark, say, say_json, say_table
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from tendril_bot.store.mcp import Server, ServerTool, Tally
 
 app = typer.Typer(help="Add, list and remove remote MCP servers, or be one.")
-
-Name = Annotated[str, typer.Argument(metavar="NAME")]
 
 
 @app.command()

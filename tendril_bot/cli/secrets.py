@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tendril_bot.cli.context import AsJson, Audience, Workspace, operate
+from tendril_bot.cli.context import AsJson, Audience, Name, Workspace, operate
 from tendril_bot.domain import EVERYONE, LOCAL_WORKSPACE, Caller, Json, Refusal
 from tendril_bot.local.screen import remark, say, say_json, say_table
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Set, list and remove the secrets that tools may use.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
 Many = list[str] | None
 
 

@@ -2,14 +2,13 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tendril_bot.cli.context import AsJson, Audience, Workspace, operate
+from tendril_bot.cli.context import AsJson, Audience, Name, Workspace, operate
 from tendril_bot.domain import EVERYONE, LOCAL_WORKSPACE, Caller, Json, Refusal, Tool
 from tendril_bot.domain.text import clip, count, one_line
 from tendril_bot.local.screen import how_to_set, remark, say, say_json, say_table, say_verbatim
@@ -23,57 +22,8 @@ CAPABILITY_CHARS = 120
 
 app = typer.Typer(help="List, run and manage stored tools.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
 Directory = Annotated[Path, typer.Argument(metavar="DIR")]
 All = Annotated[bool, typer.Option("--all", help="Include built-ins, standard tools and MCP tools.")]
-
-
-def listing(tools: Sequence[Tool], health: Mapping[int, "Health"], as_json: bool) -> None:
-    if as_json:
-        say_json([_fields(tool) | _health_fields(health[tool.id]) for tool in tools])
-    elif tools:
-        rows = ((_marked(tool), tool.audience, tool.owner, _use(health[tool.id]), _does(tool)) for tool in tools)
-        say_table(("Tool", "Audience", "Owner", "Use", "Does"), rows)
-
-
-def empty_workspace(workspace: str, with_tools: Sequence[str]) -> None:
-    others = ", ".join(other for other in with_tools if other != workspace)
-    words = f"There are no tools in the workspace {workspace}."
-    if others:
-        words += f" Try --workspace with: {others}."
-    remark(words)
-
-
-def details(tool: Tool, health: "Health", source: str, as_json: bool) -> None:
-    if as_json:
-        say_json(_fields(tool) | _health_fields(health) | {"code": source})
-        return
-    say(f"{_marked(tool)} · {tool.audience} · owned by {tool.owner} · {_use(health)}")
-    if health.last_error:
-        say(f"Last error: {one_line(health.last_error, 300)}")
-    say(f"\n{json.dumps(tool.definition.as_json(), indent=2, ensure_ascii=False)}\n\n{source.rstrip()}")
-
-
-def version_history(versions: Sequence[Tool], as_json: bool) -> None:
-    if as_json:
-        say_json([_fields(tool) for tool in versions])
-        return
-    rows = (
-        (tool.label, "current" if tool.is_current else tool.status, tool.author, _iso(tool.created_at), _does(tool))
-        for tool in versions
-    )
-    say_table(("Version", "Status", "Author", "Created", "Does"), rows)
-
-
-def matches(tools: Sequence[Tool], as_json: bool, on_one_line: bool) -> None:
-    if as_json:
-        say_json([_summary(tool) for tool in tools])
-    elif on_one_line:
-        say(" ".join(tool.name for tool in tools))
-    elif tools:
-        say_table(("Tool", "Audience", "Does"), ((_marked(tool), tool.audience, _does(tool)) for tool in tools))
-    else:
-        remark("No tool matches.")
 
 
 def _summary(tool: Tool) -> Json:
@@ -114,9 +64,16 @@ def list_(as_json: AsJson = False, workspace: Workspace = LOCAL_WORKSPACE, with_
 
     async def work(services: "Services", caller: Caller) -> None:
         tools, _ = await services.registry.page(caller, 0, sys.maxsize, with_provided=with_provided)
-        listing(tools, await services.registry.health(caller, tools), as_json)
-        if not tools and not as_json:
-            empty_workspace(workspace, await services.store.tools.workspaces())
+        health = await services.registry.health(caller, tools)
+        if as_json:
+            say_json([_fields(tool) | _health_fields(health[tool.id]) for tool in tools])
+        elif tools:
+            rows = ((_marked(tool), tool.audience, tool.owner, _use(health[tool.id]), _does(tool)) for tool in tools)
+            say_table(("Tool", "Audience", "Owner", "Use", "Does"), rows)
+        else:
+            others = ", ".join(other for other in await services.store.tools.workspaces() if other != workspace)
+            advice = f" Try --workspace with: {others}." if others else ""
+            remark(f"There are no tools in the workspace {workspace}.{advice}")
 
     operate(workspace, work)
 
@@ -129,8 +86,15 @@ def show(
 
     async def work(services: "Services", caller: Caller) -> None:
         tool = await services.registry.get(caller, name)
-        health = await services.registry.health(caller, [tool])
-        details(tool, health[tool.id], await services.registry.source(tool), as_json)
+        health = (await services.registry.health(caller, [tool]))[tool.id]
+        source = await services.registry.source(tool)
+        if as_json:
+            say_json(_fields(tool) | _health_fields(health) | {"code": source})
+            return
+        say(f"{_marked(tool)} · {tool.audience} · owned by {tool.owner} · {_use(health)}")
+        if health.last_error:
+            say(f"Last error: {one_line(health.last_error, 300)}")
+        say(f"\n{json.dumps(tool.definition.as_json(), indent=2, ensure_ascii=False)}\n\n{source.rstrip()}")
 
     operate(workspace, work, audience)
 
@@ -141,7 +105,14 @@ def history(
 ) -> None:
     """List a tool's versions, newest first."""
     versions = operate(workspace, lambda services, caller: services.registry.history(caller, name), audience)
-    version_history(versions, as_json)
+    if as_json:
+        say_json([_fields(tool) for tool in versions])
+        return
+    rows = (
+        (tool.label, "current" if tool.is_current else tool.status, tool.author, _iso(tool.created_at), _does(tool))
+        for tool in versions
+    )
+    say_table(("Version", "Status", "Author", "Created", "Does"), rows)
 
 
 @app.command()
@@ -160,7 +131,15 @@ def search(
         lines = (line.decode(errors="replace") for line in sys.stdin.buffer) if is_batch else [query]
         for line in lines:
             tools = await services.registry.search(caller, line.strip(), limit, with_provided=with_provided)
-            matches(tools, as_json, is_batch)
+            if as_json:
+                say_json([_summary(tool) for tool in tools])
+            elif is_batch:
+                say(" ".join(tool.name for tool in tools))
+            elif tools:
+                rows = ((_marked(tool), tool.audience, _does(tool)) for tool in tools)
+                say_table(("Tool", "Audience", "Does"), rows)
+            else:
+                remark("No tool matches.")
 
     operate(workspace, work)
 

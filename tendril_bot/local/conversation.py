@@ -7,18 +7,7 @@ from typing import Protocol
 
 from tendril_bot.agent.mind import Mind
 from tendril_bot.agent.turn import Turn
-from tendril_bot.domain import (
-    Approval,
-    Ask,
-    Attachment,
-    Caller,
-    Done,
-    Event,
-    Message,
-    Outcome,
-    Request,
-    Session,
-)
+from tendril_bot.domain import Approval, Ask, Attachment, Caller, Done, Event, Message, Outcome, Request, Session
 from tendril_bot.local.operator import local_operator
 from tendril_bot.local.question import Answer, Question, question_for
 from tendril_bot.local.screen import how_to_set
