@@ -5,6 +5,7 @@ import asyncio
 import json
 import os
 import random
+import resource
 import sys
 import tempfile
 import time
@@ -131,15 +132,16 @@ async def runs_a_second(run: Callable[[], Awaitable[float]], each: int = 12) -> 
     return CONCURRENT * each / (time.perf_counter() - started)
 
 
-async def cpu_ms(run: Callable[[], Awaitable[float]], count: int = 20) -> tuple[float, float]:
-    """Returns the CPU time of one run, in Deno and in this process."""
-    before = os.times()
-    for _ in range(count):
-        await run()
-    after = os.times()
-    in_deno = after.children_user + after.children_system - before.children_user - before.children_system
-    in_bot = after.user + after.system - before.user - before.system
-    return in_deno * 1000 / count, in_bot * 1000 / count
+async def cpu_seconds(run: Callable[[], Awaitable[float]]) -> float:
+    """Returns the CPU time of a sustained run, here and in Deno. Other load on the machine hardly moves it."""
+
+    def used() -> float:
+        usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+    before = used()
+    await runs_a_second(run, each=2)
+    return (used() - before) / (2 * CONCURRENT)
 
 
 async def report(race: Race, rounds: int) -> bool:
@@ -149,8 +151,7 @@ async def report(race: Race, rounds: int) -> bool:
     speed = {way: took["fresh"] / seconds for way, seconds in took.items()}
     sustained = rate["ours"] / rate["fresh"]
     size = await race.spare_mb()
-    fresh_cpu, _ = await cpu_ms(race.fresh)
-    deno_cpu, bot_cpu = await cpu_ms(race.cold)
+    cpu = await interleaved(rounds, fresh=lambda: cpu_seconds(race.fresh), ours=lambda: cpu_seconds(race.cold))
     print(
         f"{race.case.name}\n"
         f"  fresh deno run   {took['fresh'] * 1000:6.1f} ms\n"
@@ -159,7 +160,8 @@ async def report(race: Race, rounds: int) -> bool:
         f"  with no spare    {took['cold'] * 1000:6.1f} ms  {speed['cold']:.2f}x\n"
         f"  sustained        {rate['ours']:6.1f} runs/s against {rate['fresh']:.1f}, {CONCURRENT} at a time"
         f"  {sustained:.2f}x (target {SUSTAINED_TARGET}x)\n"
-        f"  CPU a run        {deno_cpu:6.1f} ms in Deno and {bot_cpu:.1f} in the bot, against {fresh_cpu:.1f}\n"
+        f"  CPU a run        {cpu['ours'] * 1000:6.1f} ms against {cpu['fresh'] * 1000:.1f}"
+        f"  {cpu['fresh'] / cpu['ours']:.2f}x\n"
         f"  idle spare       {size:6.1f} MB resident (target under {SPARE_TARGET_MB})"
     )
     return (

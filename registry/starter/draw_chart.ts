@@ -232,7 +232,9 @@ function categoryAxis(room: number) {
     if (!isSlanted) return fitted.map((label, index) => text(label, at(index), bottom + 22, "middle"));
     const every = Math.ceil(22 / scale.step());
     if (every > 1) remarks.push(`There is room for only one label in ${every}.`);
-    return fitted.map((label, index) => index % every ? "" : text(label, at(index), bottom + 16, "end", { angle: -40 }));
+    return fitted.map((label, index) =>
+      index % every ? "" : text(label, at(index), bottom + 16, "end", { angle: -40 })
+    );
   }
   return { scale, at, draw, overhang: isSlanted ? width * 0.8 : 0, height: isSlanted ? width * 0.65 + 36 : 44 };
 }

@@ -370,10 +370,12 @@ async function readElements(visit: Visit, part?: string): Promise<(path: string)
 /** Returns the parts that a part refers to, by their id and by their type. */
 async function readRelations(visit: Visit, part: string): Promise<Map<string, string>> {
   const elements = await readElements(visit, part.replace(/[^/]*$/, "_rels/$&.rels"));
-  return new Map(elements("Relationships/Relationship").flatMap(({ Id, Type, Target }) => {
-    const target = decodeURI(new URL(Target, `file:///${part}`).pathname.slice(1));
-    return [[Id, target], [Type.split("/").at(-1)!, target]];
-  }));
+  return new Map(
+    elements("Relationships/Relationship").flatMap(({ Id, Type, Target }) => {
+      const target = decodeURI(new URL(Target, `file:///${part}`).pathname.slice(1));
+      return [[Id, target], [Type.split("/").at(-1)!, target]];
+    }),
+  );
 }
 
 /** A piece of the XML would keep all of that in memory. */
@@ -479,7 +481,9 @@ function odsValue(cell: Attributes, shown: string): [Cell, string?] {
   const type = cell["office:value-type"];
   if (cell["calcext:value-type"] === "error") return [detached(shown) || "#error"];
   if (type === "date") return [detached(cell["office:date-value"])];
-  if (type === "boolean" || /^(TRUE|FALSE)$/.test(shown)) return [(cell["office:boolean-value"] ?? shown).toUpperCase()];
+  if (type === "boolean" || /^(TRUE|FALSE)$/.test(shown)) {
+    return [(cell["office:boolean-value"] ?? shown).toUpperCase()];
+  }
   if (type === "time") {
     const [, sign, hours, minutes, seconds] = cell["office:time-value"].match(/(-?)PT(\d+)H(\d+)M([\d.]+)S/)!;
     return [sign + toClock(Number(hours) + Number(minutes) / 60 + Number(seconds) / 3600)];
@@ -669,7 +673,8 @@ async function readSheets(): Promise<Sheet[]> {
   if (text !== undefined && !/^\s*<(\?xml|!doctype|html|table|meta)/i.test(text)) return [readDelimited(text)];
   try {
     const visit = isArchive && await openArchive(bytes);
-    return (visit && (await readXlsx(visit) ?? await readOds(visit))) || await readOtherWorkbook(text ?? Buffer.from(bytes.buffer));
+    return (visit && (await readXlsx(visit) ?? await readOds(visit))) ||
+      await readOtherWorkbook(text ?? Buffer.from(bytes.buffer));
   } catch (error) {
     if (/password|encrypt/i.test(error.message)) throw new Error(`${path} has a password. Ask for a copy without one.`);
     throw new Error(`${path} is not a readable workbook: ${error.message}.`);
@@ -707,7 +712,9 @@ function rowText(columns: Column[], row: number): string {
 
 /** Returns the kind of most cells in a column, judged by the first rows. */
 function usualKind({ kinds }: Column, rows: Rows): number {
-  return commonest(Array.from(rows.subarray(0, SAMPLE_ROWS), (row) => kinds[row]).filter((kind) => kind !== BLANK))[0] ?? BLANK;
+  return commonest(
+    Array.from(rows.subarray(0, SAMPLE_ROWS), (row) => kinds[row]).filter((kind) => kind !== BLANK),
+  )[0] ?? BLANK;
 }
 
 function isYear(cell?: Cell): boolean {
@@ -855,7 +862,9 @@ function withHeader(table: Table, widths: number[]): Table {
 
   const beyond = columns.filter(({ number }) => number > widths[header]);
   const overlong = below.find((row) => filled(beyond, row));
-  if (overlong) throw new Error(`Row ${overlong} has more cells than the header. Check its quotes, or pass header_row.`);
+  if (overlong) {
+    throw new Error(`Row ${overlong} has more cells than the header. Check its quotes, or pass header_row.`);
+  }
   if (takeUnits(columns, below[0], below)) below = below.subarray(1);
   const subheader = isSubheader(columns, below[0], below.subarray(1)) ? below[0] : undefined;
   if (subheader) below = below.subarray(1);
@@ -908,7 +917,8 @@ function restoreDates(table: Table): void {
 
 // ---- Finding each number's unit
 
-const CURRENCY_NAME = /currenc|\bcc?u?rr?\b|\bccy\b|w[aä]e?hrung|devise|monnaie|moneda|divisa|moeda|valuta|waluta|валют|通貨|货币|币种|통화/i;
+const CURRENCY_NAME =
+  /currenc|\bcc?u?rr?\b|\bccy\b|w[aä]e?hrung|devise|monnaie|moneda|divisa|moeda|valuta|waluta|валют|通貨|货币|币种|통화/i;
 const UNIT_NAME = /\b(units?|uo ?m|einheit|unité|unidad|unidade|unità|eenheid|measure)(?!\p{L})|単位|单位|단위/iu;
 const QUANTITY_NAME = /\b(qty|quantit|quantidade|stock|weight|volume|menge|anzahl|cantidad|aantal)|数量|수량/i;
 const COUNT_NAME = new RegExp(`${QUANTITY_NAME.source}|\\b(count|units|items|hours|days|year|id)\\b`, "i");
@@ -924,7 +934,9 @@ function unitsNamedIn(column: Column, table: Table): "currency" | "measure" | un
   const name = wordsOf(nameOf(column, table));
   if (CURRENCY_NAME.test(name)) return "currency";
   const rows = keep(table.rows, (row) => column.kinds[row] === TEXT).slice(0, 5000);
-  const units = [...new Set(rows.values().map((row) => unitName(String(column.cells[row]))))].filter((unit) => !isTotal(unit));
+  const units = [...new Set(rows.values().map((row) => unitName(String(column.cells[row]))))].filter((unit) =>
+    !isTotal(unit)
+  );
   const isMoney = (unit: string) => isCurrency(unit) || CURRENCY_CODES.has(unit.toUpperCase());
   if (units.length && units.filter(isMoney).length > units.length * 0.75) return "currency";
   const measures = units.filter((unit) => MEASURES.has(unit) || isCurrency(unit));
@@ -948,7 +960,9 @@ function spreadUnits(table: Table): void {
     const name = wordsOf(nameOf(column, table));
     const words = name.split(" ");
     // "Amount in USD" has been converted already.
-    if (words.some((word) => word === "%" || isCurrency(unitName(word)) || /^(usd|eur|gbp|chf|jpy)$/.test(word))) continue;
+    if (words.some((word) => word === "%" || isCurrency(unitName(word)) || /^(usd|eur|gbp|chf|jpy)$/.test(word))) {
+      continue;
+    }
     let sources = [...(COUNT_NAME.test(name) ? [] : currencies), ...(MONEY_NAME.test(name) ? [] : measures)];
     const own = sources.filter((source) => !wordsIn(source).isDisjointFrom(wordsIn(column)));
     const free = sources.filter((source) => wordsIn(source).isDisjointFrom(allWords));
@@ -1122,13 +1136,15 @@ function totalBits(sums: Sum[]): number {
 function provedTotals({ columns, rows }: Table, marked: Set<number>, bits = 0): number[] {
   if (!marked.size) return [];
   return columns.flatMap((column) => {
-    return [...amountsOf(column, rows).flatMap((amounts) => {
-      const found = findMarkedSums(amounts, marked);
-      const allAddUp = found.length === keep(amounts.rows, (row) => marked.has(row)).length;
-      // One row that equals its neighbour proves little.
-      const isProved = found.some(({ parts }) => parts > 1) || found.length > 1 || rows.length === 2;
-      return allAddUp && isProved && totalBits(found) >= bits ? found.map(({ row }) => row) : [];
-    })];
+    return [
+      ...amountsOf(column, rows).flatMap((amounts) => {
+        const found = findMarkedSums(amounts, marked);
+        const allAddUp = found.length === keep(amounts.rows, (row) => marked.has(row)).length;
+        // One row that equals its neighbour proves little.
+        const isProved = found.some(({ parts }) => parts > 1) || found.length > 1 || rows.length === 2;
+        return allAddUp && isProved && totalBits(found) >= bits ? found.map(({ row }) => row) : [];
+      }),
+    ];
   });
 }
 
@@ -1171,7 +1187,8 @@ function possibleTotals({ columns, rows }: Table, gapped: Set<number>): number[]
     const disagrees = ([{ kinds, cells }, best]) => kinds[row] === NUMBER && !best.has(row) && !isYear(cells[row]);
     return columns.some(({ kinds }) => kinds[row] === DATE) || [...weighed].some(disagrees);
   };
-  const isPossible = ([row, bits]: [number, number]) => bits >= 0 && (bits >= BITS.contradicted || !isContradicted(row));
+  const isPossible = ([row, bits]: [number, number]) =>
+    bits >= 0 && (bits >= BITS.contradicted || !isContradicted(row));
   return [...weighed.values()].flatMap((best) => [...best].filter(isPossible).map(([row]) => row));
 }
 
@@ -1230,8 +1247,10 @@ function markRows({ columns, rows }: Table) {
     if (label) {
       // In a whole record, "Total Energies" is a name and "Average" a rating. "North total" beside "North" is not.
       const rest = label.replace(TOTAL_LABEL, "").replace(/^\P{L}+|\P{L}+$/gu, "");
-      const isGroup = rest && [-1, 1].some((step) => rowText(labels, rows[index + step]).includes(rest) &&
-        !totalLabel(columns, rows[index + step]));
+      const isGroup = rest && [-1, 1].some((step) =>
+        rowText(labels, rows[index + step]).includes(rest) &&
+        !totalLabel(columns, rows[index + step])
+      );
       const isName = rest ? !isGroup : /average|mean/i.test(label);
       // With no other label to go by, a lone total would be the last row or the largest.
       const isRecord = usual.length > 1 ||
@@ -1281,7 +1300,8 @@ function withoutTotals(table: Table, sumRows: Set<number>): Table {
 
 // ---- Typing the columns
 
-const DURATION_NAME = /hours|\bhrs\b|duration|spent|worked|elapsed|overtime|stunden|dauer|arbeitszeit|heures|durée|horas|\bore\b|uren/i;
+const DURATION_NAME =
+  /hours|\bhrs\b|duration|spent|worked|elapsed|overtime|stunden|dauer|arbeitszeit|heures|durée|horas|\bore\b|uren/i;
 
 type Value = Cell | null | object;
 /** `value` and `unitOf` give a row's. */
@@ -1375,7 +1395,8 @@ function typeColumns(table: Table): Typed[] {
     // Among codes such as 0123 and A17, 456 is a code too.
     const isCodes = kind === NUMBER && strays.some((row) => /^(0\d+|\d{16,})$/.test(String(cells[row])));
     if (isCodes) return { facts: { type: "text" }, value: asWritten };
-    const value = (row: number) => kinds[row] === kind ? typed.value(row) : kinds[row] === BLANK ? null : asWritten(row);
+    const value = (row: number) =>
+      kinds[row] === kind ? typed.value(row) : kinds[row] === BLANK ? null : asWritten(row);
     if (!strays.length) return { ...typed, value };
     notes.push(`${nameOf(column, table)} has text among its ${type}s, in row ${listRows(strays)}.`);
     const examples = Array.from(strays.slice(0, 5), (row) => clip(cells[row]));

@@ -1,7 +1,14 @@
 // Describes a table: its first and last rows as they are, and each column's type and statistics.
 // A figure is given only when it is sure. Otherwise the result names the cause, and the argument that settles it.
 
-type Column = { name: string; type: string; values: unknown[]; unit?: string; unit_column?: string; ambiguous?: string };
+type Column = {
+  name: string;
+  type: string;
+  values: unknown[];
+  unit?: string;
+  unit_column?: string;
+  ambiguous?: string;
+};
 
 const MOST_PLACES = 8;
 const MOST_UNITS = 50;

@@ -1,4 +1,5 @@
-// `fetch`, `state`, `tools` and `progress`, sent to the gateway's socket. A convenience only: the process has no other network.
+// `fetch`, `state`, `tools` and `progress`, sent to the gateway's socket.
+// A convenience only: the process has no other network.
 "use strict";
 
 // Deno wants a permitted authority even for a socket. A name would make it try DNS.
