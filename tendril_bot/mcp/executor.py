@@ -210,7 +210,7 @@ class McpExecutor:
         if server is None or known is None or known.listed.problem:
             raise ToolChanged(f"The MCP server {server_name} no longer offers {name}, so it was not called.")
         current = offer(server, known)
-        if current.portable.sha256 != tool.sha256 or (current.definition.writes and not tool.definition.writes):
+        if current.sha256 != tool.sha256 or (current.definition.writes and not tool.definition.writes):
             raise ToolChanged(
                 f"{tool.name} has just changed, so it was not called. Read its new definition and run it again."
                 " It counts as a write until an admin ticks it as a read."

@@ -14,7 +14,8 @@ from tendril_bot.domain.hosts import normalise_host
 from tendril_bot.domain.text import clip, one_line
 from tendril_bot.gateway.scrub import Scrubber
 from tendril_bot.registry import Registry, parse_args
-from tendril_bot.registry.provided import Offer
+from tendril_bot.registry.provided import offer_of
+from tendril_bot.registry.sources import PortableTool
 from tendril_bot.store.mcp import Listed, Server, ServerTool
 from tendril_bot.store.store import Store
 
@@ -123,7 +124,7 @@ def _outline(schema: Json, description_chars: int) -> Json:
     return {"type": "object", "properties": outlined, "required": schema.get("required") or []}
 
 
-def offer(server: Server, tool: ServerTool) -> Offer:
+def offer(server: Server, tool: ServerTool) -> PortableTool:
     definition = Definition(
         name=f"{server.name}.{tool.name}",
         capability=tool.listed.description,
@@ -133,7 +134,7 @@ def offer(server: Server, tool: ServerTool) -> Offer:
         writes=tool.standing != "read",
     )
     # In the place of code, so that a version's hash covers even what its definition leaves out.
-    return Offer(definition, "mcp", code=tool.listed.fingerprint)
+    return offer_of(definition, "mcp", code=tool.listed.fingerprint)
 
 
 def host_of(url: str) -> str:

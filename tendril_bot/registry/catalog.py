@@ -51,8 +51,8 @@ class ToolCatalog:
             raise
 
     async def version(self, caller: Caller, version_id: int) -> Tool:
-        stored = await self._store.tools.version(version_id)
-        if stored is None or not _may_see(caller, stored):
+        stored = await self.stored(version_id)
+        if not _may_see(caller, stored):
             raise Refusal(GONE)
         return _unless_removed(stored).tool
 
@@ -82,8 +82,7 @@ class ToolCatalog:
         if limit is None:
             limit = self._settings.list_limit
         chosen = listing[max(offset, 0) :][:limit]
-        versions = await self._store.tools.versions([version_id for _, _, version_id in chosen])
-        return [stored.tool for stored in versions], len(listing)
+        return await self._versions([version_id for _, _, version_id in chosen]), len(listing)
 
     async def history(self, caller: Caller, name: str) -> list[Tool]:
         """Returns the versions of a tool that the caller may see, newest first."""
@@ -110,6 +109,9 @@ class ToolCatalog:
             return current.tool
         edited_from = (await self.stored(tool.version_id)).replaces
         return None if edited_from is None else (await self.stored(edited_from)).tool
+
+    async def _versions(self, ids: Sequence[int]) -> list[Tool]:
+        return [stored.tool for stored in await self._store.tools.versions(ids)] if ids else []
 
     async def _lines(self, tool: Tool) -> tuple[list[str], list[str]]:
         definition = json.dumps(tool.definition.as_json(), indent=2, ensure_ascii=False)

@@ -5,7 +5,7 @@ import re
 
 from tendril_bot.domain import SECRET_NAME_PATTERN, Definition, Json, Refusal
 from tendril_bot.domain.hosts import normalise_host
-from tendril_bot.domain.text import clip, compact, well_formed
+from tendril_bot.domain.text import clip, compact, json_or, well_formed
 from tendril_bot.sandbox.job import MAX_DEPTH, require_shallow
 
 NAME = re.compile(r"[a-z0-9_]{1,64}")
@@ -184,10 +184,7 @@ def _listed(raw: object) -> object:
     """A string is either a list in JSON or the only item."""
     if not isinstance(raw, str):
         return [] if raw is None else raw
-    try:
-        decoded = json.loads(raw)
-    except (ValueError, RecursionError):
-        return [raw]
+    decoded = json_or(raw, None)
     return decoded if isinstance(decoded, list) else [raw]
 
 

@@ -11,7 +11,7 @@ from tendril_bot.domain.tools import ONE_OFF
 from tendril_bot.registry.catalog import ToolCatalog, UnknownTool
 from tendril_bot.registry.definition import check_args, refuse_tokens, token_in
 from tendril_bot.registry.search.finder import Search
-from tendril_bot.registry.sources import PortableTool, check_code, without_folder
+from tendril_bot.registry.sources import PortableTool, check_code
 from tendril_bot.settings import Settings
 from tendril_bot.store.store import Store
 from tendril_bot.store.tool_changes import NewVersion
@@ -162,7 +162,7 @@ class ToolLifecycle:
         await self.uses.validate(caller, definition, audience)
         portable = PortableTool(definition, code, audience, owner=caller.person.id, packages=packages, kind=kind)
         if not keep:
-            new = without_folder(portable)
+            new = portable.as_version
         else:
             new = await asyncio.to_thread(self._sources.write, caller.workspace, portable)
         if edited_from and edited_from.audience == PROVIDED:

@@ -2,18 +2,16 @@
 
 import json
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from tendril_bot.domain import OPERATOR, PROVIDED, Caller, Definition, Kind, Refusal, Session
 from tendril_bot.registry.search.finder import Search
 from tendril_bot.registry.search.text import URL, bounded, language
-from tendril_bot.registry.sources import INDEX, PortableTool, without_folder
+from tendril_bot.registry.sources import INDEX, PortableTool
 from tendril_bot.sandbox.syntax import find_packages
 from tendril_bot.settings import Settings
 from tendril_bot.store.forms import from_json
 from tendril_bot.store.store import Store
-from tendril_bot.store.tool_changes import NewVersion
 from tendril_bot.store.tools import SEARCH_KEY
 
 TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -21,32 +19,19 @@ PAGES = (".html", ".htm")
 PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".heic", ".heif")
 
 
-@dataclass(frozen=True)
-class Offer:
-    """One capability, as the host offers it. Only a script has code."""
-
-    definition: Definition
-    kind: Kind
-    code: str = ""
-
-    @property
-    def portable(self) -> PortableTool:
-        return PortableTool(self.definition, self.code, PROVIDED, kind=self.kind)
-
-    @property
-    def as_version(self) -> NewVersion:
-        # Each workspace pins a script's packages on its first run there.
-        return replace(without_folder(self.portable), packages=None if self.kind == "script" else "")
+def offer_of(definition: Definition, kind: Kind, code: str = "") -> PortableTool:
+    # Each workspace pins a script's packages on its first run there.
+    return PortableTool(definition, code, PROVIDED, packages=None if kind == "script" else "", kind=kind)
 
 
 class Provided:
     def __init__(self, store: Store, search: Search) -> None:
         self._store = store
         self._search = search
-        self._offers: dict[str, Offer] = {}
+        self._offers: dict[str, PortableTool] = {}
         self._up_to_date: set[str] = set()
 
-    def add(self, offer: Offer) -> None:
+    def add(self, offer: PortableTool) -> None:
         """Offers a capability to every workspace."""
         self._offers[offer.definition.name] = offer
         self._up_to_date.clear()
@@ -57,7 +42,7 @@ class Provided:
             await self.put(workspace, list(self._offers.values()))
             self._store.after_commit(lambda: self._up_to_date.add(workspace))
 
-    async def put(self, workspace: str, offers: Sequence[Offer]) -> None:
+    async def put(self, workspace: str, offers: Sequence[PortableTool]) -> None:
         """Makes each offer the current version of its name, unless it is that already."""
         if not await self._changed(workspace, offers):
             return
@@ -78,17 +63,15 @@ class Provided:
                 if stored.tool.name in names:
                     await self._store.tool_changes.remove(stored.tool)
 
-    async def _changed(self, workspace: str, offers: Sequence[Offer]) -> list[Offer]:
+    async def _changed(self, workspace: str, offers: Sequence[PortableTool]) -> list[PortableTool]:
         current = {
             stored.tool.name: (stored.tool.definition, stored.tool.sha256)
             for stored in await self._store.tools.provided(workspace)
         }
-        return [
-            offer for offer in offers if current.get(offer.definition.name) != (offer.definition, offer.portable.sha256)
-        ]
+        return [offer for offer in offers if current.get(offer.definition.name) != (offer.definition, offer.sha256)]
 
 
-def standard_tools(settings: Settings) -> list[Offer]:
+def standard_tools(settings: Settings) -> list[PortableTool]:
     """Returns the standard tools whose packages the operator allows."""
     # A wheel carries a copy beside this module; a checkout has the original at its top.
     here = Path(__file__)
@@ -99,7 +82,7 @@ def standard_tools(settings: Settings) -> list[Offer]:
     for entry in json.loads((folder / INDEX).read_bytes())["capabilities"]:
         code = (folder / entry["tool_path"]).read_text("utf-8")
         if _is_allowed(code, settings):
-            offers.append(Offer(from_json(Definition, entry), "script", code))
+            offers.append(offer_of(from_json(Definition, entry), "script", code))
     return offers
 
 

@@ -23,6 +23,7 @@ class Registry(ToolCatalog):
         self._search = Search(store, settings)
         super().__init__(store, settings, Sources(settings), Provided(store, self._search))
         self.embedder = self._search.embedder
+        self.learn = self._search.learn
         self.examples = Examples(store)
         self.uses = Uses(store, self)
         self.lifecycle = ToolLifecycle(store, settings, self, self._search, self.uses, self.examples)
@@ -50,22 +51,14 @@ class Registry(ToolCatalog):
         await self.provided.ensure(caller.workspace)
         if limit is None:
             limit = self._settings.search_results
-        ids = await self._search.best(caller, query, limit, with_provided)
-        return await self._versions(ids)
+        ranker = await self._search.ranker(caller, query)
+        return await self._versions(ranker.best(limit, with_provided) if ranker else [])
 
     async def offered(self, caller: Caller, query: str, names: Sequence[str] = ()) -> list[Tool]:
         """Returns the matches for the model. Provided tools, and those in `names`, take no place from the others."""
         await self.provided.ensure(caller.workspace)
-        return await self._versions(await self._search.offered(caller, query, self._settings.search_results, names))
-
-    async def _versions(self, ids: Sequence[int]) -> list[Tool]:
-        if not ids:
-            return []
-        return [stored.tool for stored in await self._store.tools.versions(ids)]
-
-    async def learn(self, caller: Caller, tool: Tool, request: str) -> None:
-        """Lets a request that this tool alone served help later searches in the caller's audience."""
-        await self._search.learn(caller, tool, request)
+        ranker = await self._search.ranker(caller, query)
+        return await self._versions(ranker.offered(self._settings.search_results, names) if ranker else [])
 
     async def lookalikes(self, caller: Caller, tool: Tool) -> list[Tool]:
         """Returns the tools of other names that seem to do the same."""

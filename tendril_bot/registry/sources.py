@@ -8,7 +8,7 @@ import secrets
 import shlex
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
@@ -49,6 +49,20 @@ class PortableTool:
     @cached_property
     def sha256(self) -> str:
         return digest(self.code.encode())
+
+    @property
+    def as_version(self) -> NewVersion:
+        """Its source is kept in its own row, so that the two come and go together."""
+        return NewVersion(
+            audience=self.audience,
+            definition=self.definition,
+            sha256=self.sha256,
+            folder="",
+            packages=self.packages,
+            extras=self.extras,
+            kind=self.kind,
+            code=self.code.encode(),
+        )
 
     def entry(self, tool_path: str) -> Json:
         ours = {
@@ -171,20 +185,6 @@ def _locate(folder: Path, tool_path: str) -> Path:
     raise Refusal(f"Its file {clip(repr(tool_path))} is missing. Put it beside {INDEX} or under tools/.")
 
 
-def without_folder(tool: PortableTool) -> NewVersion:
-    """Returns a version whose source is kept in its own row, so that the two come and go together."""
-    return NewVersion(
-        audience=tool.audience,
-        definition=tool.definition,
-        sha256=tool.sha256,
-        folder="",
-        packages=tool.packages,
-        extras=tool.extras,
-        kind=tool.kind,
-        code=tool.code.encode(),
-    )
-
-
 class Sources:
     """Every method blocks on the disk, so call it in a thread."""
 
@@ -193,7 +193,7 @@ class Sources:
 
     def write(self, workspace: str, tool: PortableTool, *, sync: bool = True) -> NewVersion:
         if self._settings.database_url or tool.kind == "skill":
-            return without_folder(tool)
+            return tool.as_version
         name = tool.definition.name
         # The version's number is not known before its row is written.
         folder = self._root(workspace, tool.audience) / f"{name}-{secrets.token_hex(6)}"
@@ -210,15 +210,7 @@ class Sources:
             raise Refusal(
                 f"Cannot store {name} ({error.strerror}). Check the data folder's space and rights."
             ) from None
-        relative = folder.relative_to(self._settings.data_dir).as_posix()
-        return NewVersion(
-            audience=tool.audience,
-            definition=tool.definition,
-            sha256=tool.sha256,
-            folder=relative,
-            packages=tool.packages,
-            extras=tool.extras,
-        )
+        return replace(tool.as_version, folder=folder.relative_to(self._settings.data_dir).as_posix(), code=None)
 
     def read(self, stored: Stored) -> str:
         if stored.code is not None:

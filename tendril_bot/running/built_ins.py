@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from tendril_bot.consent.plan import Later, Needs
 from tendril_bot.domain import Definition, Json, Refusal, Tool
 from tendril_bot.domain.errors import Outage, causes
+from tendril_bot.gateway.limits import limit_message, limits_for
 from tendril_bot.registry import Registry
-from tendril_bot.registry.provided import Offer
+from tendril_bot.registry.provided import offer_of
 from tendril_bot.running.context import RunContext
 from tendril_bot.sandbox import Result
-from tendril_bot.sandbox.limits import limit_message, limits_for
 from tendril_bot.settings import Settings
 
 __all__ = ["BuiltIn", "BuiltInExecutor", "Later", "Needs", "Output"]
@@ -47,7 +47,7 @@ class BuiltInExecutor:
 
     def add(self, built_in: BuiltIn) -> None:
         self._built_ins[built_in.definition.name] = built_in
-        self._registry.provided.add(Offer(built_in.definition, "built_in"))
+        self._registry.provided.add(offer_of(built_in.definition, "built_in"))
 
     def is_private(self, tool: Tool) -> bool:
         return tool.kind == "built_in" and self._built_ins[tool.name].is_private

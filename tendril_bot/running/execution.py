@@ -15,9 +15,8 @@ from tendril_bot.domain import Answer, Call, Json, Kind, Refusal, Run, Tool, Wri
 from tendril_bot.domain.text import compact
 from tendril_bot.registry import Registry, check_args
 from tendril_bot.running.built_ins import BuiltInExecutor
-from tendril_bot.running.children import Children
 from tendril_bot.running.context import Executor, RunContext
-from tendril_bot.running.family import Families
+from tendril_bot.running.family import Children, Families
 from tendril_bot.running.state import RunState
 from tendril_bot.running.watch import ScriptWatch
 from tendril_bot.sandbox import Result

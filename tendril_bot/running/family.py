@@ -1,22 +1,36 @@
-"""Finds every version that a run may call, each with its secrets."""
+"""A run's family: every version that it may call, each with its secrets, and the bounds on those calls."""
 
+import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from tendril_bot.consent.plan import Member
-from tendril_bot.domain import SECRET_NAME_PATTERN, Caller, Kind, Refusal, Tool
+from tendril_bot.domain import SECRET_NAME_PATTERN, Caller, Json, Kind, Refusal, Run, Tool
+from tendril_bot.domain.text import clip, head_and_tail
 from tendril_bot.registry import Registry
 from tendril_bot.running.built_ins import BuiltInExecutor
-from tendril_bot.running.context import Executor
+from tendril_bot.running.context import Executor, RunContext
+from tendril_bot.sandbox.limits import is_long
 from tendril_bot.secrets.vault import Vault
+from tendril_bot.settings import Settings
+from tendril_bot.store.queue import without_slot
 from tendril_bot.store.secrets import Secret
+from tendril_bot.store.store import Store
 
 # How many levels of calls there may be beneath the tool that was asked for.
 MAX_DEPTH = 3
 MAX_MEMBERS = 30
 
 _SECRET_ARGUMENT = re.compile(rf"""secret["']?\s{{0,9}}:\s{{0,9}}["'`]({SECRET_NAME_PATTERN})["'`]""")
+
+# For a run and all beneath it.
+MAX_CALLS = 100
+# Children take no slot of the sandbox, so their number is bounded here. Deeper down they run one at a time.
+MAX_SIDE_BY_SIDE = 4
+KEPT_OUTPUT_CHARS = 500
+ERROR_CHARS = 2000
 
 
 class Families:
@@ -77,3 +91,61 @@ def _require_bounded(tool: Tool, ancestors: tuple[Tool, ...], found: list[Tool])
         raise Refusal(f"Calls between tools may go {MAX_DEPTH} levels deep, and these go deeper: {path}.")
     if len(found) > MAX_MEMBERS:
         raise Refusal(f"{found[0].name} may use {MAX_MEMBERS} tools in all, counting those that they use.")
+
+
+class Children:
+    """What stands behind `tools.call` in one run."""
+
+    def __init__(
+        self,
+        parent: Member,
+        run_child: Callable[[Member, Json], Awaitable[Run]],
+        call_numbers: Iterator[int],
+        on_child: Callable[[Run], None] | None,
+        *,
+        is_top: bool,
+    ) -> None:
+        self.runs: list[Run] = []
+        self._parent = parent
+        self._run_child = run_child
+        self._call_numbers = call_numbers
+        self._on_child = on_child
+        self._turns = asyncio.Semaphore(MAX_SIDE_BY_SIDE if is_top else 1)
+        self._in_doubt: set[str] = set()
+
+    async def call(self, name: str, args: Json) -> str:
+        child = self._parent.children.get(name)
+        if child is None:
+            raise Refusal(f"This tool may not call {clip(name)}. Register it again with that name in definition.uses.")
+        if next(self._call_numbers) >= MAX_CALLS:
+            raise Refusal(f"One run may make {MAX_CALLS} calls to other tools. Have each call do more.")
+        async with self._turns:
+            if name in self._in_doubt:
+                raise Refusal(f"A write by {name} may have had effect before it failed, so it is not called again.")
+            run = await self._run_child(child, args)
+            if run.is_possibly_done:
+                self._in_doubt.add(name)
+        kept = replace(run, output=clip(run.output, KEPT_OUTPUT_CHARS))
+        self.runs.append(kept)
+        if self._on_child is not None:
+            self._on_child(kept)
+        if not run.ok:
+            raise Refusal(f"{run.tool.label} failed: {head_and_tail(run.error, ERROR_CHARS)}")
+        return run.output
+
+
+@asynccontextmanager
+async def timed(family: Member, context: RunContext, store: Store, settings: Settings) -> AsyncIterator[RunContext]:
+    """Gives the context with the run's time limit. A tool that may call a long job is one itself.
+
+    A long job holds no turn slot, and its turn's clock stands still.
+    """
+    longest = max(member.tool.definition.timeout or 0 for member in family.walk())
+    if not is_long(longest, settings):
+        yield replace(context, timeout=family.tool.definition.timeout)
+        return
+    if context.cause is not None:
+        await store.messages.note_long_job(context.cause)
+    with context.off_the_clock():
+        async with without_slot():
+            yield replace(context, timeout=longest)

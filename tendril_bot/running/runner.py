@@ -14,10 +14,8 @@ from tendril_bot.running.built_ins import BuiltInExecutor
 from tendril_bot.running.checks import require_telling, scratch_folder, with_files
 from tendril_bot.running.context import AskPeople, CheckSkipped, Executor, RunContext
 from tendril_bot.running.execution import Execution, checked_args
-from tendril_bot.running.family import Families
-from tendril_bot.running.long_jobs import timed
-from tendril_bot.running.scripts import ScriptExecutor
-from tendril_bot.running.skills import SkillExecutor
+from tendril_bot.running.family import Families, timed
+from tendril_bot.running.scripts import ScriptExecutor, SkillExecutor
 from tendril_bot.sandbox import Folder, Sandbox
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings

@@ -1,4 +1,4 @@
-"""Runs scripts, in the sandbox."""
+"""Runs the versions that have a source: a script in the sandbox, and a skill by handing over its instructions."""
 
 import asyncio
 from collections import defaultdict
@@ -78,3 +78,14 @@ class ScriptExecutor:
 
 def _halves(slots: int) -> dict[tuple[str, str], asyncio.Semaphore]:
     return defaultdict(lambda: asyncio.Semaphore(max(1, slots // 2)))
+
+
+class SkillExecutor:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    async def prepare(self, tool: Tool) -> Tool:
+        return tool
+
+    async def run(self, tool: Tool, args: Json, context: RunContext) -> Result:
+        return Result(ok=True, output=await self._registry.source(tool), error="", seconds=0)

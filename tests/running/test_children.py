@@ -1,8 +1,7 @@
 """`uses` and `tools.call`."""
 
 from tendril_bot.domain import dm_audience
-from tendril_bot.running.children import MAX_CALLS
-from tendril_bot.running.family import MAX_DEPTH, MAX_MEMBERS
+from tendril_bot.running.family import MAX_CALLS, MAX_DEPTH, MAX_MEMBERS
 from tests.formats.make import PARSE
 from tests.harness import FETCH, FETCH_PARAMETERS
 from tests.running.stage import CALL, Stage

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tendril_bot.domain import Caller, Definition, Tool
@@ -45,22 +44,13 @@ class Search:
         await self._store.describe(tool, phrases)
 
     async def learn(self, caller: Caller, tool: Tool, request: str) -> None:
+        """Lets a request that this tool alone served help later searches in the caller's audience."""
         request = text.bounded(request)
         if (words := text.words(request)) and self._settings.learned_requests:
             await self._store.learn(caller, tool, request, len(words), self._settings.learned_requests)
             self.embedder.catch_up()
 
-    async def best(self, caller: Caller, query: str, limit: int, with_provided: bool = False) -> list[int]:
-        """Returns the ids of the versions that fit a request, best first."""
-        ranker = await self._ranker(caller, query)
-        return ranker.best(limit, with_provided) if ranker else []
-
-    async def offered(self, caller: Caller, query: str, limit: int, names: Sequence[str]) -> list[int]:
-        """Returns the workspace's best versions, with the provided ones that compare and the named ones besides."""
-        ranker = await self._ranker(caller, query)
-        return ranker.offered(limit, names) if ranker else []
-
-    async def _ranker(self, caller: Caller, request: str) -> "Ranker | None":
+    async def ranker(self, caller: Caller, request: str) -> "Ranker | None":
         """Returns None if there is nothing to search for, or nothing to search."""
         query = text.bounded(request)
         if not query:
@@ -80,7 +70,8 @@ class Search:
     async def _fresh_index(self, workspace: str) -> "Index | None":
         """Takes in what this process or another one has changed. None if the workspace never had a tool."""
         model = self._settings.embedding_model
-        if await self._store.has_changes(workspace, self._position(workspace)):
+        known = self._indexes.get(workspace)
+        if await self._store.has_changes(workspace, known.position if known else 0):
             from tendril_bot.registry.search.index import Index
 
             async with self._refreshing[workspace]:
@@ -92,9 +83,6 @@ class Search:
                     more = len(changes) == CHANGES_AT_ONCE
             self.embedder.catch_up()
         return self._indexes.get(workspace)
-
-    def _position(self, workspace: str) -> int:
-        return self._indexes[workspace].position if workspace in self._indexes else 0
 
 
 def is_lookalike(one: Definition, other: Definition, cosine: float | None) -> bool:

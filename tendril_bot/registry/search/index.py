@@ -78,7 +78,7 @@ class Index:
         # Slots by the session or private audience that sees them, and by the private audiences that used them.
         self._restricted: dict[str, set[int]] = defaultdict(set)
         self._used_in: dict[str, set[int]] = defaultdict(set)
-        self._words = WordIndex()
+        self.words = WordIndex()
         self._public = np.zeros(0, np.bool_)
         # There may be hundreds of provided tools, so no search goes through them one by one.
         self._provided = np.zeros(0, np.bool_)
@@ -91,7 +91,7 @@ class Index:
 
     def update(self, position: int, changes: dict[int, Entry | None]) -> None:
         for version_id, entry in changes.items():
-            self._words.replace(version_id, self.phrases_of(version_id), entry.phrases if entry else ())
+            self.words.replace(version_id, self.phrases_of(version_id), entry.phrases if entry else ())
             if version_id in self._slots:
                 self._drop(version_id)
             if entry is not None:
@@ -105,10 +105,6 @@ class Index:
 
     def has_any(self, caller: Caller) -> bool:
         return bool(self._public.any() or self._provided.any() or self._restricted_for(caller))
-
-    def matches(self, caller: Caller, word: str) -> list[int]:
-        """Gives the version id of every phrase that holds the word and that may shape this caller's results."""
-        return self._words.matches(word, caller.audiences)
 
     def view(self, caller: Caller) -> View:
         lengths = self._lengths.copy()

@@ -140,7 +140,8 @@ class Ranker:
     def __init__(self, index: Index, caller: Caller, query: str, vectors: Mapping[str, Floats | None]) -> None:
         """`vectors` holds those of the query's parts, and those of READING_A_URL if the request has a URL."""
         self._view = index.view(caller)
-        queries = {wording: _query(wording, rows, partial(index.matches, caller)) for wording, rows in vectors.items()}
+        holding = partial(index.words.matches, audiences=caller.audiences)
+        queries = {wording: _query(wording, rows, holding) for wording, rows in vectors.items()}
         self._query = queries[query]
         self._reading = queries.get(READING_A_URL)
 
