@@ -21,8 +21,8 @@ from tendril_bot.agent.providers.reply_check import FILTERED
 from tendril_bot.agent.scope import Report, Scope
 from tendril_bot.domain import Refusal, Request, Usage
 from tendril_bot.domain.text import clip, head_and_tail
+from tendril_bot.gateway.job import MAX_DEPTH
 from tendril_bot.running.budgets import OutOfBudget
-from tendril_bot.sandbox.job import MAX_DEPTH
 
 BROKEN_REPLIES = 3
 FINAL_ANSWER_CHARS = 2000

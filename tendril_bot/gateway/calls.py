@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from tendril_bot.domain import Json, Refusal
-from tendril_bot.sandbox.job import Job, State, require_shallow
+from tendril_bot.gateway.job import Job, State, require_shallow
 
 
 class Calls:

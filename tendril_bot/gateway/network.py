@@ -4,8 +4,8 @@ import asyncio
 import resource
 from typing import TYPE_CHECKING
 
-from tendril_bot.sandbox.job import Job
-from tendril_bot.sandbox.limits import limits_for
+from tendril_bot.gateway.job import Job
+from tendril_bot.gateway.limits import limits_for
 from tendril_bot.settings import Settings
 
 if TYPE_CHECKING:
@@ -57,19 +57,10 @@ class Line:
         self._gateway = self._gateway or self._network.gateway(self._job)
         return self._gateway.accept(scheme)
 
-    @property
-    def refusals(self) -> list[str]:
-        return list(self._gateway.refusals) if self._gateway else []
-
-    @property
-    def was_overruled(self) -> bool:
-        """Says whether the operator's list refused a host."""
-        return self._gateway is not None and self._gateway.was_overruled
-
     def close(self) -> None:
         if self._gateway is not None:
             self._gateway.close()
 
     async def end_calls(self) -> None:
         if self._gateway is not None:
-            await self._gateway.end_calls()
+            await self._gateway.calls.close()

@@ -10,6 +10,7 @@ from yarl import URL
 
 from tendril_bot.domain import Answer
 
+SCHEMES = ("http", "https")
 READ_METHODS = ("GET", "HEAD")
 _BODY_HEADERS = ("content-encoding", "content-language", "content-location", "content-type")
 _METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")

@@ -10,7 +10,7 @@ from aiohttp import web
 from multidict import CIMultiDict, MultiMapping
 
 from tendril_bot.domain import Refusal
-from tendril_bot.gateway.allowance import Allowance
+from tendril_bot.gateway.limits import Allowance
 from tendril_bot.gateway.outgoing import Passage
 from tendril_bot.gateway.scrub import Scrubber
 from tendril_bot.settings import MB

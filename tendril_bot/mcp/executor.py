@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import json
 import mimetypes
 import time
 from collections import defaultdict
@@ -13,11 +12,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from tendril_bot.domain import Invoke, Json, Refusal, Tool
-from tendril_bot.domain.text import compact, well_formed
+from tendril_bot.domain.text import compact, json_or, well_formed
 from tendril_bot.gateway.scrub import Scrubber
-from tendril_bot.mcp.checks import Checks, exchange
 from tendril_bot.mcp.link import CallRejected, Overruled, ServerLink, ToolChanged
-from tendril_bot.mcp.listing import fingerprint, offer, scrubbed
+from tendril_bot.mcp.listing import Checks, exchange, fingerprint, offer, scrubbed
 from tendril_bot.registry import check_args
 from tendril_bot.running.context import RunContext
 from tendril_bot.sandbox import Result
@@ -94,18 +92,11 @@ def _only_wraps(structured: object, text: str) -> bool:
 
 def _repeats(structured: object, texts: list[str]) -> bool:
     """Says whether the text is the same value as JSON. A list may come unwrapped, with a block for each item."""
-    values = [_parsed(text) for text in texts]
+    values = [json_or(text, text) for text in texts]
     forms = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
         forms += structured.values()
     return not texts or any(form in (values, texts) or [form] == values for form in forms)
-
-
-def _parsed(text: str) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
 
 
 def _file(block: Json, tool_name: str, scrubber: Scrubber) -> File:
@@ -223,7 +214,7 @@ class McpExecutor:
         if len(text.encode()) > limit * MB:
             raise Refusal(f"The result has more than {limit:g} MB of text (TENDRIL_TOOL_OUTPUT_MB). Ask for less.")
         if content.is_error:
-            return Result(ok=False, output="", error=text or "The server gave no reason.", seconds=0)
+            raise Refusal(text or "The server gave no reason.")
         lines = [text]
         delivered = []
         for number, file in enumerate(content.files, start=1):

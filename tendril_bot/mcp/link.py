@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from yarl import URL
 
 from tendril_bot.domain import Caller, Refusal
-from tendril_bot.gateway.allowance import Allowance
+from tendril_bot.gateway.limits import Allowance
 from tendril_bot.gateway.outgoing import Outgoing
 from tendril_bot.gateway.relay import PIECE, DamagedBodyError, decoder_for
 from tendril_bot.gateway.scrub import Scrubber

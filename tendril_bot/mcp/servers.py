@@ -10,9 +10,8 @@ from yarl import URL
 from tendril_bot.domain import EVERYONE, Caller, Refusal
 from tendril_bot.domain.hosts import host_matches
 from tendril_bot.domain.text import clip
-from tendril_bot.mcp.checks import Checks
 from tendril_bot.mcp.link import NotAuthorized
-from tendril_bot.mcp.listing import host_of, merged, publish
+from tendril_bot.mcp.listing import Checks, host_of, merged, publish
 from tendril_bot.registry import Registry
 from tendril_bot.secrets.errors import BadField, NotConnected
 from tendril_bot.secrets.fields import clean_name as clean_secret_name

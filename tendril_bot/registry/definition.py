@@ -6,7 +6,7 @@ import re
 from tendril_bot.domain import SECRET_NAME_PATTERN, Definition, Json, Refusal
 from tendril_bot.domain.hosts import normalise_host
 from tendril_bot.domain.text import clip, compact, json_or, well_formed
-from tendril_bot.sandbox.job import MAX_DEPTH, require_shallow
+from tendril_bot.gateway.job import MAX_DEPTH, require_shallow
 
 NAME = re.compile(r"[a-z0-9_]{1,64}")
 SECRET_NAME = re.compile(SECRET_NAME_PATTERN)

@@ -9,9 +9,9 @@ from typing import Protocol
 from tendril_bot.consent.flow import Flow
 from tendril_bot.domain import Caller, Json, Message, Refusal, Run, Tool
 from tendril_bot.domain.events import Footnote
+from tendril_bot.gateway.job import Tools
 from tendril_bot.gateway.outgoing import Watch
 from tendril_bot.sandbox import Folder, Result, State
-from tendril_bot.sandbox.job import Tools
 from tendril_bot.store.secrets import Secret
 
 

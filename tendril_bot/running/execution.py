@@ -13,6 +13,7 @@ from tendril_bot.consent.permit import Permit
 from tendril_bot.consent.plan import Member, Needs
 from tendril_bot.domain import Answer, Call, Json, Kind, Refusal, Run, Tool, Write
 from tendril_bot.domain.text import compact
+from tendril_bot.gateway.job import require_shallow
 from tendril_bot.registry import Registry, check_args
 from tendril_bot.running.built_ins import BuiltInExecutor
 from tendril_bot.running.context import Executor, RunContext
@@ -20,7 +21,6 @@ from tendril_bot.running.family import Children, Families
 from tendril_bot.running.state import RunState
 from tendril_bot.running.watch import ScriptWatch
 from tendril_bot.sandbox import Result
-from tendril_bot.sandbox.job import require_shallow
 from tendril_bot.settings import Settings
 from tendril_bot.store.database import require_lease
 from tendril_bot.store.store import Store

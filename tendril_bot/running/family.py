@@ -9,10 +9,10 @@ from dataclasses import replace
 from tendril_bot.consent.plan import Member
 from tendril_bot.domain import SECRET_NAME_PATTERN, Caller, Json, Kind, Refusal, Run, Tool
 from tendril_bot.domain.text import clip, head_and_tail
+from tendril_bot.gateway.limits import is_long
 from tendril_bot.registry import Registry
 from tendril_bot.running.built_ins import BuiltInExecutor
 from tendril_bot.running.context import Executor, RunContext
-from tendril_bot.sandbox.limits import is_long
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
 from tendril_bot.store.queue import without_slot

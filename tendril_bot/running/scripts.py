@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tendril_bot.domain import Json, Tool
+from tendril_bot.gateway.limits import is_long
 from tendril_bot.registry import Registry
 from tendril_bot.running.context import RunContext
 from tendril_bot.sandbox import Job, Result, Sandbox
-from tendril_bot.sandbox.limits import is_long
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
 from tendril_bot.store.database import Database, require_lease

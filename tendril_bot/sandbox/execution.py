@@ -7,13 +7,14 @@ import signal
 from collections.abc import Sequence
 
 from tendril_bot.domain import Refusal
+from tendril_bot.gateway.job import Job, Result
+from tendril_bot.gateway.limits import Limit, limit_message
 from tendril_bot.gateway.network import Line, Network
 from tendril_bot.sandbox.folder import Folder, Listing
-from tendril_bot.sandbox.job import Job, Result
 from tendril_bot.sandbox.launch import SCRIPTS
-from tendril_bot.sandbox.limits import Limit, disk_limit, exit_limit, limit_message, watch
+from tendril_bot.sandbox.limits import disk_limit, exit_limit, watch
 from tendril_bot.sandbox.process import Process
-from tendril_bot.sandbox.record import ALL, Package, Record, adapters_for_code
+from tendril_bot.sandbox.record import Package, Record, adapters_for_code
 from tendril_bot.sandbox.syntax import find_unused_entry
 from tendril_bot.settings import MB, Settings
 
@@ -161,7 +162,7 @@ async def link(process: Process, code: str, record: Record, settings: Settings) 
 
 
 async def execute(
-    process: Process, job: Job, record: Record, network: Network, settings: Settings, adapters: Sequence[str] = ALL
+    process: Process, job: Job, record: Record, network: Network, settings: Settings, adapters: Sequence[str]
 ) -> Result:
     """Runs the job in the process. `adapters` are those that its packages need."""
     folder = Folder(job.folder, settings)
@@ -185,7 +186,7 @@ async def execute(
     error = await _error(process, job, record, overflow or limit, files, settings)
     if error:
         # A client library may have hidden the gateway's reason behind its own error.
-        error = "\n".join([error, *(refusal for refusal in line.refusals if refusal not in error)])
+        error = "\n".join([error, *(refusal for refusal in job.refusals if refusal not in error)])
     return Result(
         ok=not error,
         output=process.stdout.text,
@@ -193,7 +194,7 @@ async def execute(
         seconds=0,
         hosts=tuple(job.contacted),
         files=files,
-        blameless=bool(error) and line.was_overruled,
+        blameless=bool(error and job.overruled),
     )
 
 

@@ -14,13 +14,13 @@ from typing import Literal
 from deno import find_deno_bin
 
 from tendril_bot.domain import Refusal
+from tendril_bot.gateway.outgoing import SCHEMES
 from tendril_bot.sandbox.folder import ORIGINALS
 from tendril_bot.sandbox.record import Record
 from tendril_bot.sandbox.wall import Reach, Wall
 from tendril_bot.settings import Settings
 
 SCRIPTS = Path(__file__).resolve().with_name("deno")
-SCHEMES = ("http", "https")
 # Must match AUTHORITY in deno/gateway.js.
 _DUMMY_AUTHORITY = "127.0.0.254:2"
 # The databases in which Deno keeps what it has parsed and compiled.

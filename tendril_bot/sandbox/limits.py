@@ -1,7 +1,6 @@
-"""The limits on a run's time, CPU, memory and disk, and the words for each."""
+"""Holds a process to the limits on a run's time, CPU, memory and disk."""
 
 import asyncio
-import math
 import os
 import re
 import resource
@@ -10,41 +9,13 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
 import psutil
 
+from tendril_bot.gateway.limits import Limit
 from tendril_bot.sandbox.folder import Folder, Listing
-from tendril_bot.settings import MB, Settings, variable_name
+from tendril_bot.settings import MB, Settings
 
-Limit = Literal[
-    "tool_timeout",
-    "tool_cpu_seconds",
-    "tool_memory_mb",
-    "tool_output_mb",
-    "tool_call_mb",
-    "tool_file_mb",
-    "thread_folder_mb",
-    "tool_requests",
-    "tool_download_mb",
-    "tool_upload_mb",
-]
-
-_WORDS: dict[Limit, tuple[str, str]] = {
-    "tool_timeout": ("time limit of {:g} seconds", "Make requests in parallel, or raise definition.timeout."),
-    "tool_cpu_seconds": ("CPU limit of {:g} seconds", "Look for an endless loop, or do less in one run."),
-    "tool_memory_mb": ("memory limit of {:g} MB", "Work on the data in pieces."),
-    "tool_output_mb": ("output limit of {:g} MB", "Print a summary, and write the rest to a file."),
-    "tool_call_mb": ("limit of {:g} MB for the result of a call", "Ask it for less at a time."),
-    "tool_file_mb": ("file size limit of {:g} MB", "Write smaller files."),
-    "thread_folder_mb": (
-        "limit of {:g} MB for this thread's folder",
-        "New files were removed, and those that grew were cut back.",
-    ),
-    "tool_requests": ("limit of {:g} requests in a run", "Ask for larger pages, or split the work."),
-    "tool_download_mb": ("download limit of {:g} MB in a run", "Ask for less data."),
-    "tool_upload_mb": ("upload limit of {:g} MB in a run", "Send less data."),
-}
 _OUT_OF_MEMORY = re.compile(
     r"Fatal \w+ out of memory|Array buffer allocation failed|memory allocation of \d+ bytes failed|std::bad_alloc"
     r"|RangeError: WebAssembly\.\S+ (could not allocate|Out of memory|Unable to grow)"
@@ -52,25 +23,6 @@ _OUT_OF_MEMORY = re.compile(
 _OPEN_FILES = 256
 _DATA_FIELD = 5
 _WATCH_SECONDS = 0.1
-
-
-def limit_message(limit: Limit, settings: Settings) -> str:
-    name, advice = _WORDS[limit]
-    return f"The tool reached the {name.format(getattr(settings, limit))} ({variable_name(limit)}). {advice}"
-
-
-def is_long(timeout: int | None, settings: Settings) -> bool:
-    return timeout is not None and timeout > settings.tool_timeout
-
-
-def limits_for(timeout: int | None, settings: Settings) -> Settings:
-    """Returns the settings for a run with its own time limit. A long job may work at the same rate as any other."""
-    if timeout is None:
-        return settings
-    times = max(1, timeout / settings.tool_timeout)
-    rates = ("tool_cpu_seconds", "tool_requests", "tool_download_mb")
-    longer = {name: math.ceil(getattr(settings, name) * times) for name in rates}
-    return settings.model_copy(update={"tool_timeout": timeout, **longer})
 
 
 def confine(pid: int, settings: Settings) -> None:

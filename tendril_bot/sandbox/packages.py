@@ -15,7 +15,7 @@ from pathlib import Path
 from tendril_bot.domain import Refusal
 from tendril_bot.sandbox.launch import Plan, base_environment, cache_path, deno_path
 from tendril_bot.sandbox.process import Process, Reaper
-from tendril_bot.sandbox.record import ALL, Record, adapters_for_packages
+from tendril_bot.sandbox.record import ALL, Record, adapters_for_packages, parse_record
 from tendril_bot.sandbox.syntax import find_packages, require_allowed
 from tendril_bot.settings import Settings
 
@@ -44,7 +44,7 @@ class Packages:
 
     async def restore(self, text: str) -> Record:
         """Returns the record in `text`, with its packages in the cache and still allowed."""
-        record = Record.parse(text)
+        record = parse_record(text)
         for specifier in record.imports:
             require_allowed(specifier, self._settings)
         if record.imports and not self._receipt(record).exists():

@@ -16,9 +16,11 @@ from typing import Any
 import psutil
 
 from tendril_bot.domain import Json, Refusal
+from tendril_bot.gateway.limits import limits_for
+from tendril_bot.gateway.outgoing import SCHEMES
 from tendril_bot.sandbox.folder import Folder
-from tendril_bot.sandbox.launch import SCHEMES, Plan, launch, package_paths, require_usable, save_compiled
-from tendril_bot.sandbox.limits import confine, limits_for
+from tendril_bot.sandbox.launch import Plan, launch, package_paths, require_usable, save_compiled
+from tendril_bot.sandbox.limits import confine
 from tendril_bot.sandbox.wall import Wall
 from tendril_bot.settings import MB, Settings
 

@@ -51,10 +51,6 @@ class Record:
     imports: list[str] = field(default_factory=list)
     lock: Json = field(default_factory=dict)
 
-    @classmethod
-    def parse(cls, text: str) -> "Record":
-        return _parse(text)
-
     def __str__(self) -> str:
         return self._text
 
@@ -113,7 +109,7 @@ class Record:
 
 
 @lru_cache(maxsize=64)
-def _parse(text: str) -> Record:
+def parse_record(text: str) -> Record:
     """Cached, because every run of a tool needs the same facts about its record."""
     try:
         return Record(**json.loads(text)) if text else Record()

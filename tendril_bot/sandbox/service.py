@@ -10,11 +10,11 @@ from typing import Self
 import structlog
 
 from tendril_bot.domain import Refusal
+from tendril_bot.gateway.job import Job, Result, require_shallow
+from tendril_bot.gateway.limits import is_long, limits_for
 from tendril_bot.gateway.network import Network
 from tendril_bot.sandbox.execution import execute, link
-from tendril_bot.sandbox.job import Job, Result, require_shallow
 from tendril_bot.sandbox.launch import Plan, deno_path, require_usable
-from tendril_bot.sandbox.limits import is_long, limits_for
 from tendril_bot.sandbox.packages import CompiledCode, Packages
 from tendril_bot.sandbox.process import Process, Reaper
 from tendril_bot.sandbox.spares import Spares

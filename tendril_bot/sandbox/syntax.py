@@ -148,17 +148,12 @@ def _acts(statement: "Node") -> bool:
 def find_packages(code: str, settings: Settings) -> list[str]:
     """Returns the specifiers to fetch. Deno allows or refuses any other import when it links the code."""
     found: dict[str, None] = {}
-    if "import" not in code and "export" not in code:
-        return []
-    source = code.encode(errors="replace")
-    for specifier, offset in _imports(source):
-        if _REMOTE.match(specifier):
-            try:
-                require_allowed(specifier, settings)
-            except Refusal as refusal:
-                line = source.count(b"\n", 0, offset) + 1
-                raise Refusal(f"Line {line}: {refusal}") from None
-            found[specifier] = None
+    for specifier, line in _remote_imports(code):
+        try:
+            require_allowed(specifier, settings)
+        except Refusal as refusal:
+            raise Refusal(f"Line {line}: {refusal}") from None
+        found[specifier] = None
     if len(found) > settings.max_imports:
         raise Refusal(f"A tool may import {settings.max_imports} packages at most (TENDRIL_MAX_IMPORTS). Use fewer.")
     return sorted(found)
@@ -166,10 +161,7 @@ def find_packages(code: str, settings: Settings) -> list[str]:
 
 def package_names(code: str) -> list[str]:
     """Returns what fetching the code's packages would tell the outside. esm.sh gets the whole address."""
-    if "import" not in code and "export" not in code:
-        return []
-    specifiers = [specifier for specifier, _ in _imports(code.encode(errors="replace")) if _REMOTE.match(specifier)]
-    return [match["name"] if (match := _FORMS[0].fullmatch(each)) else each for each in specifiers]
+    return [match["name"] if (match := _FORMS[0].fullmatch(each)) else each for each, _ in _remote_imports(code)]
 
 
 def require_allowed(specifier: str, settings: Settings) -> None:
@@ -188,14 +180,19 @@ def require_allowed(specifier: str, settings: Settings) -> None:
         raise Refusal(f"The package {match['name']} is not allowed here (TENDRIL_PACKAGES). Allowed: {allowed}.")
 
 
-def _imports(source: bytes) -> Iterator[tuple[str, int]]:
-    """Yields each specifier with its offset. A real parser finds them, so one in a comment or a string is left out."""
+def _remote_imports(code: str) -> Iterator[tuple[str, int]]:
+    """Yields each specifier with its line. A real parser finds them, so one in a comment or a string is left out."""
+    if "import" not in code and "export" not in code:
+        return
+    source = code.encode(errors="replace")
     for node in walk(parse(source)):
         literal = _specifier_of(node)
         if literal is None or literal.type not in ("string", "template_string"):
             continue
         if all(child.type != "template_substitution" for child in literal.named_children):
-            yield source[literal.start_byte + 1 : literal.end_byte - 1].decode(errors="replace"), literal.start_byte
+            specifier = source[literal.start_byte + 1 : literal.end_byte - 1].decode(errors="replace")
+            if _REMOTE.match(specifier):
+                yield specifier, literal.start_point.row + 1
 
 
 def _specifier_of(node: "Node") -> "Node | None":

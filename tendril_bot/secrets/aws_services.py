@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from urllib.parse import unquote_plus
 
-from botocore.loaders import Loader
 from yarl import URL
 
 from tendril_bot.domain import Json, Refusal
@@ -137,6 +136,8 @@ class _Endpoints:
 
 @cache
 def _endpoints() -> _Endpoints:
+    from botocore.loaders import Loader
+
     known = _Endpoints(defaultdict(set), {})
     loader = Loader()
     for model in loader.list_available_services("endpoint-rule-set-1"):
@@ -164,6 +165,8 @@ def _urls(rule: Json) -> Iterator[tuple[str, str]]:
 
 @lru_cache(maxsize=256)
 def _service(name: str) -> Service:
+    from botocore.loaders import Loader
+
     if name in _OF_RESOURCES:
         return Service(_OF_RESOURCES[name])
     served = _endpoints().models

@@ -16,23 +16,19 @@ from html import escape
 
 from aiohttp import web
 from pydantic import Field
+from yarl import URL
 
-from tendril_bot.domain import Caller, Refusal, faults
+from tendril_bot.domain import Caller, Json, Refusal, faults
 from tendril_bot.secrets.cipher import Cipher
-from tendril_bot.secrets.oauth import (
-    CALLBACK_PATH,
-    CLIENT_PATH,
-    callback_url,
-    client_metadata,
-    client_url,
-    request_token,
-)
+from tendril_bot.secrets.kinds.oauth import request_token
 from tendril_bot.secrets.tokens import Token, Tokens
 from tendril_bot.settings import Settings
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.forms import Form
 from tendril_bot.store.secrets import ConnectLink, Secret, SecretStore
 
+CALLBACK_PATH = "/oauth/callback"
+CLIENT_PATH = "/oauth/client.json"
 LINK_MINUTES = 10
 CODE_DIGITS = 6
 MAX_ATTEMPTS = 5
@@ -172,6 +168,30 @@ class Connections:
 
 def _digest(state: str) -> str:
     return hashlib.sha256(state.encode(errors="replace")).hexdigest()
+
+
+def callback_url(public_url: str | None) -> str:
+    if not public_url:
+        raise Refusal("Connecting an account needs an address for the browser. The operator sets TENDRIL_PUBLIC_URL.")
+    return public_url.rstrip("/") + CALLBACK_PATH
+
+
+def client_metadata(public_url: str | None, auth_method: str) -> Json:
+    """Describes the bot to a provider (RFC 7591)."""
+    redirect_uri = callback_url(public_url)
+    return {
+        "client_name": "Tendril",
+        "application_type": "native" if URL(redirect_uri).host in ("localhost", "127.0.0.1", "::1") else "web",
+        "redirect_uris": [redirect_uri],
+        "grant_types": ["authorization_code", "refresh_token"],
+        "response_types": ["code"],
+        "token_endpoint_auth_method": auth_method,
+    }
+
+
+def client_url(public_url: str) -> str:
+    """Gives the address of the bot's metadata, which some providers take as its client id."""
+    return public_url.rstrip("/") + CLIENT_PATH
 
 
 def callback_route(connections: Connections) -> web.RouteDef:

@@ -13,8 +13,8 @@ from mcp.shared.auth_utils import check_resource_allowed
 from pydantic import BaseModel, ValidationError
 
 from tendril_bot.domain import Refusal
+from tendril_bot.secrets.connections import client_metadata, client_url
 from tendril_bot.secrets.host_requests import Answer, secure_url, send
-from tendril_bot.secrets.oauth import client_metadata, client_url
 from tendril_bot.settings import Settings
 from tendril_bot.store.secrets import Options
 

@@ -1,7 +1,6 @@
 """The host's own requests for tokens and metadata. They pass the same address checks as a tool's."""
 
 import asyncio
-import json
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from yarl import URL
 
 from tendril_bot.domain import Json, Refusal
 from tendril_bot.domain.hosts import host_matches
+from tendril_bot.domain.text import json_or
 from tendril_bot.settings import Settings
 
 TIMEOUT_SECONDS = 20
@@ -19,10 +19,7 @@ MAX_ANSWER_BYTES = 256 * 1024
 
 def json_object(body: bytes) -> Json:
     """Gives an empty object if the body is anything else."""
-    try:
-        parsed = json.loads(body)
-    except (ValueError, RecursionError):
-        return {}
+    parsed = json_or(body, None)
     return parsed if isinstance(parsed, dict) else {}
 
 

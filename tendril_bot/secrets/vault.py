@@ -9,9 +9,9 @@ from yarl import URL
 from tendril_bot.domain import EVERYONE, Caller, Definition, Done, Message, Refusal, Tool, dm_audience
 from tendril_bot.domain.hosts import host_matches, vouches_for
 from tendril_bot.gateway.injector import placeholder
+from tendril_bot.gateway.job import Job
 from tendril_bot.gateway.outgoing import Authorizer, Outgoing
 from tendril_bot.gateway.scrub import Scrubber
-from tendril_bot.sandbox.job import Job
 from tendril_bot.secrets.authorizers import HeaderAuthorizer, UrlAuthorizer
 from tendril_bot.secrets.cipher import Cipher
 from tendril_bot.secrets.connections import Connections

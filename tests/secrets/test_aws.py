@@ -13,8 +13,8 @@ from yarl import URL
 
 from tendril_bot.domain import Refusal
 from tendril_bot.gateway.outgoing import Outgoing
-from tendril_bot.secrets import aws as signing
 from tendril_bot.secrets import aws_services
+from tendril_bot.secrets.kinds import aws as signing
 from tendril_bot.store.secrets import Options, Secret
 from tests.registry.cast import ADMIN, ANA, dm
 from tests.secrets.desk import HOLE, request

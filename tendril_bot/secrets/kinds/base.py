@@ -56,9 +56,6 @@ class SecretKind:
 
     def clean_options(self, options: Options, settings: Settings, shared: bool) -> Options:
         """Raises `BadField` for options that cannot work."""
-        for option in ("token_url", "authorize_url", "issuer"):
-            if address := getattr(options, option):
-                checked_url(option, address, settings)
         return options
 
     def takes_value(self, options: Options) -> bool:

@@ -1,4 +1,4 @@
-"""What goes into the sandbox and what comes out."""
+"""What one run is given, and what comes of it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -50,6 +50,9 @@ class Job:
     watch: Watch | None = None
     # The gateway notes each host here, in order, so that a stopped run can still be accounted for.
     contacted: dict[str, None] = field(default_factory=dict, init=False)
+    # Its first few refusals, and the hosts that the operator's list refused, which is no fault of the tool.
+    refusals: dict[str, None] = field(default_factory=dict, init=False)
+    overruled: set[str] = field(default_factory=set, init=False)
 
 
 @dataclass(frozen=True)
