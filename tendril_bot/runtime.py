@@ -99,8 +99,7 @@ class Transport:
 
 async def serve_forever(services: Services, mind: "Mind", transport: Transport) -> None:
     """Runs the inbox, the clock and the HTTP server until it is cancelled."""
-    from tendril_bot.secrets.connections import callback_route, client_route
-    from tendril_bot.webserver import HEALTH_SECONDS, health_route, listening
+    from tendril_bot.webserver import HEALTH_SECONDS, callback_route, client_route, health_route, listening
     from tendril_bot.work.clock import Clock
     from tendril_bot.work.webhooks import webhook_route
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from tendril_bot.domain import Definition, Json, Refusal
 from tendril_bot.domain.text import compact, well_formed
 from tendril_bot.domain.tools import taking
-from tendril_bot.registry import schema as schemas
 from tendril_bot.running.built_ins import BuiltIn
 from tendril_bot.running.context import RunContext
 from tendril_bot.services import Services
@@ -107,7 +106,10 @@ class Task:
         self._schema = schema
         self._instructions = INSTRUCTIONS
         if schema is not None:
-            schemas.check_schema(schema, "schema")
+            # jsonschema is slow to import.
+            from tendril_bot.registry.schema import check_schema
+
+            check_schema(schema, "schema")
             self._instructions += f" The result is one JSON value that fits this schema: {compact(schema)}"
 
     async def for_each(self, items: list[object]) -> list[Json]:
@@ -161,6 +163,8 @@ class Task:
 
 
 def _checked(reply: str, schema: Json) -> object:
+    from tendril_bot.registry.schema import faults
+
     if fenced := _FENCED.fullmatch(reply):
         reply = fenced[1].strip()
     # Models often leave the quotes off a label.
@@ -168,6 +172,6 @@ def _checked(reply: str, schema: Json) -> object:
     with suppress(ValueError, RecursionError):
         readings.insert(0, json.loads(reply, parse_constant=str))
     for reading in readings:
-        if not schemas.faults(schema, reading, "result"):
+        if not faults(schema, reading, "result"):
             return reading
-    raise NoReply(f"The reply does not fit the schema: {'; '.join(schemas.faults(schema, readings[0], 'result'))}.")
+    raise NoReply(f"The reply does not fit the schema: {'; '.join(faults(schema, readings[0], 'result'))}.")

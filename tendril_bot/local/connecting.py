@@ -8,11 +8,11 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.output import create_output
 
 from tendril_bot.domain import Caller, Refusal
-from tendril_bot.secrets.connections import WrongCode, callback_route, client_route
+from tendril_bot.secrets.connections import WrongCode
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
 from tendril_bot.store.secrets import Secret
-from tendril_bot.webserver import DEFAULT_PORT, listening
+from tendril_bot.webserver import DEFAULT_PORT, callback_route, client_route, listening
 
 
 def browser_url(settings: Settings) -> str:

@@ -12,7 +12,6 @@ from yarl import URL
 from tendril_bot.domain import Caller, Refusal
 from tendril_bot.gateway.limits import Allowance
 from tendril_bot.gateway.outgoing import Outgoing
-from tendril_bot.gateway.relay import PIECE, DamagedBodyError, decoder_for
 from tendril_bot.gateway.scrub import Scrubber
 from tendril_bot.secrets.host_requests import secure_url
 from tendril_bot.secrets.kinds import KINDS
@@ -103,6 +102,8 @@ class ServerLink:
     async def body(self, response: "ClientResponse") -> AsyncIterator[bytes]:
         """Gives a response's body, unpacked and measured."""
         import aiohttp
+
+        from tendril_bot.gateway.relay import PIECE, DamagedBodyError, decoder_for
 
         decoder = decoder_for(response.headers.get("content-encoding", "").lower())
         if decoder is None:

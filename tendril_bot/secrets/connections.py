@@ -12,17 +12,14 @@ import re
 import secrets
 import time
 from dataclasses import dataclass
-from html import escape
 
-from aiohttp import web
 from pydantic import Field
 from yarl import URL
 
-from tendril_bot.domain import Caller, Json, Refusal, faults
+from tendril_bot.domain import Caller, Json, Refusal
 from tendril_bot.secrets.cipher import Cipher
 from tendril_bot.secrets.kinds.oauth import request_token
 from tendril_bot.secrets.tokens import Token, Tokens
-from tendril_bot.settings import Settings
 from tendril_bot.store.audit import Audit
 from tendril_bot.store.forms import Form
 from tendril_bot.store.secrets import ConnectLink, Secret, SecretStore
@@ -34,21 +31,6 @@ CODE_DIGITS = 6
 MAX_ATTEMPTS = 5
 
 _SPENT = "This link was already used, or has expired. Ask for a new one with Connect."
-
-_HEADERS = {
-    "Cache-Control": "no-store",
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
-    "Referrer-Policy": "no-referrer",
-}
-_START = """<!doctype html>
-<html lang="en">
-<meta name="viewport" content="width=device-width">
-<title>Tendril</title>
-<style>
-body { font: 18px/1.5 system-ui; max-width: 32em; margin: 4em auto; padding: 0 1em }
-code { font-size: 2em }
-</style>
-"""
 
 
 class _Pending(Form, frozen=True):
@@ -192,37 +174,3 @@ def client_metadata(public_url: str | None, auth_method: str) -> Json:
 def client_url(public_url: str) -> str:
     """Gives the address of the bot's metadata, which some providers take as its client id."""
     return public_url.rstrip("/") + CLIENT_PATH
-
-
-def callback_route(connections: Connections) -> web.RouteDef:
-    async def callback(request: web.Request) -> web.Response:
-        query = request.query
-        try:
-            shown = await connections.complete(query.get("state", ""), query.get("code", ""), query.get("iss"))
-        except Exception as error:
-            return _page(f"<h1>Not connected</h1><p>{escape(faults.explain(error))}</p>", status=400)
-        person = escape(shown.person_name)
-        return _page(
-            f"<h1>One more step</h1>"
-            f"<p>To connect {escape(shown.secret_name)}, enter this code where you got the link:</p>"
-            f"<p><code>{shown.code}</code></p>"
-            f"<p><strong>Give this code to nobody.</strong> With it, {person} can use the account that you just"
-            f" signed in to. If you are not {person}, or somebody sent you the link, close this page."
-            " Nothing has been connected yet.</p>"
-        )
-
-    return web.get(CALLBACK_PATH, callback, allow_head=False)
-
-
-def client_route(settings: Settings) -> web.RouteDef:
-    async def document(_: web.Request) -> web.Response:
-        if not settings.public_url:
-            raise web.HTTPNotFound
-        metadata = client_metadata(settings.public_url, auth_method="none")
-        return web.json_response(metadata | {"client_id": client_url(settings.public_url)})
-
-    return web.get(CLIENT_PATH, document)
-
-
-def _page(html: str, status: int = 200) -> web.Response:
-    return web.Response(status=status, text=_START + html, content_type="text/html", headers=_HEADERS)

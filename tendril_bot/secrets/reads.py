@@ -6,8 +6,6 @@ from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote
 
-from graphql import FragmentDefinitionNode, GraphQLError, OperationDefinitionNode, OperationType, parse
-
 from tendril_bot.gateway.outgoing import READ_METHODS, Outgoing
 from tendril_bot.store.secrets import Policy
 
@@ -87,7 +85,7 @@ def only_queries(request: Outgoing) -> bool:
         if not documents:
             return request.method in READ_METHODS
         return all(_is_query(document) for document in documents)
-    except (ValueError, GraphQLError, RecursionError):
+    except (ValueError, RecursionError):
         return False
 
 
@@ -125,10 +123,17 @@ def _document(fields: object) -> str:
 
 
 def _is_query(document: str) -> bool:
+    # It is slow to import, and most commands judge no request.
+    from graphql import FragmentDefinitionNode, GraphQLError, OperationDefinitionNode, OperationType, parse
+
     # Parsers disagree on whether these end a comment.
     if re.search("\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029]", document):
         return False
-    for definition in parse(document, no_location=True).definitions:
+    try:
+        definitions = parse(document, no_location=True).definitions
+    except GraphQLError:
+        return False
+    for definition in definitions:
         is_query = isinstance(definition, OperationDefinitionNode) and definition.operation == OperationType.QUERY
         if not is_query and not isinstance(definition, FragmentDefinitionNode):
             return False

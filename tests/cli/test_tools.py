@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -160,3 +162,10 @@ async def test_light_commands_load_no_heavy_library(tendril, args, spared):
 
     assert "typer" in loaded
     assert loaded & (spared | {"strands", "slack_sdk", "slack_bolt"}) == set()
+
+
+def test_a_command_on_stored_data_loads_no_slow_library():
+    slow = {"aiohttp", "botocore", "graphql", "jsonschema", "mcp", "numpy", "psycopg", "strands"}
+    probe = "import sys, tendril_bot.cli, tendril_bot.runtime; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout.split()
+    assert slow.intersection(loaded) == set()

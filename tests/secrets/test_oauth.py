@@ -9,13 +9,13 @@ import pytest
 
 from tendril_bot.domain import LOCAL_WORKSPACE, Refusal
 from tendril_bot.secrets import connections
-from tendril_bot.secrets.connections import WrongCode, callback_route
+from tendril_bot.secrets.connections import WrongCode
 from tendril_bot.secrets.discovery import discover
 from tendril_bot.secrets.errors import NotConnected
 from tendril_bot.services import open_services
 from tendril_bot.settings import Settings
 from tendril_bot.store.secrets import Policy
-from tendril_bot.webserver import listening
+from tendril_bot.webserver import callback_route, listening
 from tests.cli.program import Program, tool
 from tests.postgres import KEY, on_postgres
 from tests.registry.cast import ADMIN, ANA, BEN, operator, public

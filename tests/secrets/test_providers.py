@@ -9,12 +9,11 @@ from aiohttp import web
 from yarl import URL
 
 from tendril_bot.domain import Refusal
-from tendril_bot.secrets.connections import client_route
 from tendril_bot.secrets.discovery import discover, require_issuer
 from tendril_bot.secrets.errors import NotConnected
 from tendril_bot.secrets.tokens import Token
 from tendril_bot.store.secrets import Options
-from tendril_bot.webserver import listening
+from tendril_bot.webserver import client_route, listening
 from tests.registry.cast import ANA, public
 from tests.secrets.desk import request
 from tests.secrets.programs import free_port
