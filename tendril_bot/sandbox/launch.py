@@ -175,6 +175,10 @@ def _flags(plan: Plan, private: Path, settings: Settings) -> list[str]:
         "--allow-sys=osRelease,umask,cpus,uid,gid,homedir",
         # Packages rely on `__proto__` as in Node and browsers. It grants nothing that `Object.setPrototypeOf` does not.
         "--unstable-unsafe-proto",
-        # Short calls need V8's built-in code mapped anew, which is 7% of a start.
-        f"--v8-flags=--max-old-space-size={settings.tool_memory_mb},--no-short-builtin-calls",
+        v8_flags(settings),
     ]
+
+
+def v8_flags(settings: Settings) -> str:
+    # Short calls need V8's built-in code mapped anew, which is 7% of a start.
+    return f"--v8-flags=--max-old-space-size={settings.tool_memory_mb},--no-short-builtin-calls"

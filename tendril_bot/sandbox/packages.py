@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tendril_bot.domain import Refusal
-from tendril_bot.sandbox.launch import Plan, base_environment, cache_path, deno_path
+from tendril_bot.sandbox.launch import Plan, base_environment, cache_path, deno_path, v8_flags
 from tendril_bot.sandbox.process import Process, Reaper
 from tendril_bot.sandbox.record import ALL, Record, adapters_for_packages, parse_record
 from tendril_bot.sandbox.syntax import find_packages, require_allowed
@@ -165,7 +165,7 @@ class CompiledCode:
         if not record.imports:
             return None
         # Deno discards code that another release compiled, or the same one with other flags.
-        identity = f"{record.digest} {deno_path().stat().st_mtime_ns} {self._settings.tool_memory_mb}"
+        identity = f"{record.digest} {deno_path().stat().st_mtime_ns} {v8_flags(self._settings)}"
         folder = self._root / hashlib.sha256(identity.encode()).hexdigest()
         if folder.is_dir():
             return folder
