@@ -152,6 +152,7 @@ async def test_the_approver_of_a_write_is_not_whoever_granted_its_secret(bot, sl
     assert [write[3:] for write in await writes(bot)] == [[slack.alice, always[slack.alice]]] * 2 + [
         [slack.bob, second[slack.bob]]
     ]
+    assert re.findall(r"wrote with \*(\w+)", await said(bot, slack.admin, "audit writes GUARDED")) == ["guarded"]
 
 
 async def test_a_post_and_an_mcp_call_are_writes_and_no_content_is_taken_for_their_target(world, slack):
