@@ -1,7 +1,6 @@
 """Who may set up, see and change a schedule."""
 
 from dataclasses import replace
-from typing import Any
 
 from tendril_bot.domain import Caller, Refusal, Tool, dm_audience
 from tendril_bot.domain.text import count
@@ -30,11 +29,6 @@ class Schedules:
         self.firings = Firings(store, settings)
         self.transaction = store.transaction
 
-    async def create(self, caller: Caller, **wish: Any) -> Schedule:
-        """Plans and stores a schedule, and asks nobody. It takes the fields of `Wish`."""
-        plan = await self.plan(caller, Wish(**wish))
-        return await self.add(caller, plan.schedule)
-
     async def plan(self, caller: Caller, wish: Wish) -> SchedulePlan:
         """Gives the schedule that `add` would store, so that nobody is asked to confirm one that cannot be."""
         plan = await self.planner.plan(caller, wish)
@@ -42,10 +36,9 @@ class Schedules:
         return plan
 
     async def add(self, caller: Caller, wanted: Schedule) -> Schedule:
-        async with self._store.transaction(caller.workspace):
+        async with self.transaction(caller.workspace):
             await self._require_room(wanted)
-            schedule = await self._store.add(wanted, self._settings.schedules_per_person)
-            assert schedule is not None
+            schedule = await self._store.add(wanted)
             await self.record(caller, "scheduled", schedule)
         return schedule
 
@@ -56,7 +49,7 @@ class Schedules:
 
     async def edit(self, caller: Caller, edited: Schedule) -> Schedule:
         """Stores what `plan_edit` gave. A schedule that its failures paused is resumed."""
-        async with self._store.transaction(caller.workspace, schedule_key(edited.id)):
+        async with self.transaction(caller.workspace, schedule_key(edited.id)):
             if (await self.managed(caller, edited.id)).owner != edited.owner:
                 raise Refusal(f"Schedule {edited.id} has just changed hands.")
             await self._store.update(edited)
@@ -86,7 +79,7 @@ class Schedules:
 
     async def discard(self, caller: Caller, schedule_id: int) -> str:
         schedule = await self._with_backlog(caller, schedule_id)
-        async with self._store.transaction(schedule_key(schedule.id)):
+        async with self.transaction(schedule_key(schedule.id)):
             await self._records.discard(schedule.id)
             await self._store.clear_troubles(schedule)
             await self.record(caller, "discarded", schedule)
@@ -138,7 +131,7 @@ class Schedules:
 
     async def pause_for(self, caller: Caller, schedule: Schedule, reason: PauseReason) -> bool:
         """Pauses a schedule, whoever the caller is. Gives False if it was paused already."""
-        async with self._store.transaction(caller.workspace):
+        async with self.transaction(caller.workspace):
             if not await self._store.pause(schedule, reason):
                 return False
             await self.record(caller, "paused", schedule)

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import AsyncIterator, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,38 +11,16 @@ from tendril_bot.domain import EVERYONE, PROVIDED, Caller, Json, Tool
 from tendril_bot.domain.people import WebAddress
 from tendril_bot.domain.period import Period
 from tendril_bot.domain.tools import ONE_OFF
-from tendril_bot.store.database import Database, Row, Statement
+from tendril_bot.store.database import Row, Statement
 from tendril_bot.store.secrets import Secret
+from tendril_bot.store.tables import Tables, from_row
 from tendril_bot.store.usage import counting_run_without_model
 from tendril_bot.store.writes import Entry
 
 BATCH_ROWS = 1000
-# The fields of an entry, as it is exported.
-FIELDS = (
-    "id",
-    "at",
-    "workspace",
-    "actor",
-    "action",
-    "subject",
-    "version",
-    "channel",
-    "outcome",
-    "hosts",
-    "secrets",
-    "method",
-    "target",
-    "approver",
-    "card",
-)
 
 # A caller that was put together after its turn, as when a card expires, does not know that its thread is private.
 _AUDIENCE = f"coalesce((SELECT audience FROM sessions WHERE id = :session AND audience != '{EVERYONE}'), :audience)"
-_COLUMNS = (
-    "at, workspace, actor, channel, action, subject, subject_audience, version, outcome, hosts, secrets,"
-    " workspace_secrets, without_model, method, target, approver, approval_id, card, is_card_public"
-)
-_INSERT = f"INSERT INTO audit (audience, {_COLUMNS}) VALUES ({_AUDIENCE}, :{_COLUMNS.replace(', ', ', :')})"
 _SELECT = (
     "SELECT *, coalesce((SELECT outcome FROM audit later WHERE later.settles = audit.id), outcome) AS last_outcome"
 )
@@ -83,10 +61,11 @@ class AuditEntry:
         return {name: getattr(self, name) for name in FIELDS} | {"at": moment}
 
 
-class Audit:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+# The fields of an entry, as it is exported.
+FIELDS = tuple(each.name for each in fields(AuditEntry) if each.name not in ("is_place_known", "without_model"))
 
+
+class Audit(Tables):
     async def record(
         self,
         caller: Caller,
@@ -99,10 +78,8 @@ class Audit:
         audience: str | None = None,
     ) -> None:
         """`audience` says who may know the name of a subject that is not a tool."""
-        values = _values(caller, action, subject, outcome, hosts, secrets)
-        if audience is not None:
-            values["subject_audience"] = audience
-        await self._db.all(_INSERT, values)
+        reach = {"hosts": json.dumps(hosts), "secrets": json.dumps(secrets)}
+        await self._db.all(*_recording(caller, action, subject, outcome=outcome, subject_audience=audience, **reach))
 
     async def record_tool(
         self,
@@ -115,16 +92,14 @@ class Audit:
         approval_id: int = 0,
     ) -> None:
         """Records the secrets that the tool declares. The hosts are those that it declares, unless some are given."""
-        values = _values(caller, action, tool, outcome, _hosts(tool, contacted), tool.definition.secrets)
-        await self._db.all(_INSERT, values | await self._card(approval_id))
+        columns = _reach(tool, contacted) | await self._card(approval_id)
+        await self._db.all(*_recording(caller, action, tool, outcome=outcome, **columns))
 
     async def record_write(self, caller: Caller, tool: Tool, secrets: Sequence[Secret], write: Entry) -> int:
         """Comes before the write is sent, and gives the entry's id. It stays "possibly_done" until it is settled."""
-        values = _values(caller, "wrote", tool, write.outcome, (), [secret.name for secret in secrets])
-        values["workspace_secrets"] = _of_workspace(secrets)
-        values |= {"method": write.method, "target": write.target, "approver": write.approver}
-        [row] = await self._db.all(f"{_INSERT} RETURNING id", values | await self._card(write.approval_id))
-        return int(row["id"])
+        columns = {"outcome": write.outcome, "method": write.method, "target": write.target, "approver": write.approver}
+        columns |= await self._card(write.approval_id)
+        return await self._db.number(*_recording(caller, "wrote", tool, **columns))
 
     async def settle_write(self, entry_id: int, outcome: str) -> None:
         kept = "workspace, actor, channel, action, subject, hosts, secrets"
@@ -146,12 +121,11 @@ class Audit:
         contacted: Sequence[str] | None = None,
     ) -> None:
         """Records that a run "started" or "ran", with the secrets that it was really given."""
-        values = _values(caller, action, tool, outcome, _hosts(tool, contacted), tool.definition.secrets)
-        values["workspace_secrets"] = _of_workspace(secrets)
-        values["without_model"] = int(without_model)
-        statements: list[Statement] = [(_INSERT, values)]
+        shared = [secret.name for secret in secrets if secret.audience == EVERYONE]
+        columns = _reach(tool, contacted) | {"workspace_secrets": json.dumps(shared), "without_model": without_model}
+        statements = [_recording(caller, action, tool, outcome=outcome, **columns)]
         if without_model and action == "ran":
-            name = tool.name if tool.audience in (EVERYONE, PROVIDED) else ""
+            name = tool.name if tool.audience in _PUBLIC else ""
             statements.append(counting_run_without_model(caller.workspace, name))
         await self._db.atomically(*statements)
 
@@ -199,59 +173,38 @@ class Audit:
         place = json.loads(copy["place"])
         link = WebAddress().link(place["channel"], place["ts"], json.loads(copy["payload"]).get("thread"))
         is_public = (copy["channel"], copy["audience"]) == (place["channel"], EVERYONE)
-        return {"approval_id": approval_id, "card": link, "is_card_public": int(is_public)}
+        return {"approval_id": approval_id, "card": link, "is_card_public": is_public}
 
 
 def _of_workspace(secrets: Sequence[Secret]) -> str:
     return json.dumps([secret.name for secret in secrets if secret.audience == EVERYONE])
 
 
-def _hosts(tool: Tool, contacted: Sequence[str] | None) -> Sequence[str]:
-    if contacted is None:
-        return tool.definition.hosts or ()
-    return contacted
-
-
-def _values(
-    caller: Caller, action: str, subject: Tool | str, outcome: str, hosts: Sequence[str], secrets: Sequence[str]
-) -> Json:
+def _recording(caller: Caller, action: str, subject: Tool | str, **columns: object) -> Statement:
     values: Json = {
         "at": time.time(),
         "workspace": caller.workspace,
         "actor": caller.person.id,
         "channel": caller.session.channel,
-        "session": caller.session.id,
-        "audience": caller.audience,
         "action": action,
         "subject": subject,
-        "subject_audience": None,
-        "version": None,
-        "outcome": outcome,
-        "hosts": json.dumps(hosts),
-        "secrets": json.dumps(secrets),
-        "workspace_secrets": None,
-        "without_model": 0,
-        "method": "",
-        "target": "",
-        "approver": "",
-        "approval_id": None,
-        "card": "",
-        "is_card_public": 0,
+        "hosts": "[]",
+        "secrets": "[]",
     }
     if isinstance(subject, Tool):
         values |= {"subject": subject.name, "subject_audience": subject.audience, "version": subject.version}
-    return values
+    values |= {name: value for name, value in columns.items() if value is not None}
+    insert = f"INSERT INTO audit (audience, {', '.join(values)}) VALUES ({_AUDIENCE}, :{', :'.join(values)})"
+    return f"{insert} RETURNING id", values | {"session": caller.session.id, "audience": caller.audience}
+
+
+def _reach(tool: Tool, contacted: Sequence[str] | None) -> Json:
+    hosts = tool.definition.hosts if contacted is None else contacted
+    return {"hosts": json.dumps(hosts or ()), "secrets": json.dumps(tool.definition.secrets)}
 
 
 def _whole_entry(row: Row) -> AuditEntry:
-    parsed = {
-        "outcome": row["last_outcome"],
-        "hosts": json.loads(row["hosts"]),
-        "secrets": json.loads(row["secrets"]),
-        "is_place_known": row["audience"] is not None,
-        "without_model": bool(row["without_model"]),
-    }
-    return AuditEntry(**{name: row[name] for name in FIELDS} | parsed)
+    return from_row(AuditEntry, row, outcome=row["last_outcome"], is_place_known=row["audience"] is not None)
 
 
 @dataclass(frozen=True)
@@ -264,11 +217,8 @@ class AuditSearch:
     only_secret_uses: bool = False
 
 
-class AdminAudit:
+class AdminAudit(Tables):
     """The record as admins and auditors read it in Slack. What is private to someone is left empty."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     async def newest(
         self, workspace: str, search: AuditSearch, *, limit: int, offset: int = 0, before_id: int = 0
@@ -289,17 +239,19 @@ class AdminAudit:
                 "((subject = :name AND coalesce(subject_audience, :everyone) IN :public)"
                 f" OR replace({_SECRETS}, :quoted_name, '') != {_SECRETS})"
             )
-        values = vars(search.period) | {
-            "workspace": workspace,
-            "before_id": before_id,
-            "actor": search.actor,
-            "name": search.name,
-            "quoted_name": json.dumps(search.name),
-            "everyone": EVERYONE,
-            "public": _PUBLIC,
-            "offset": offset,
-            "limit": limit,
-        }
+        values = (
+            vars(search)
+            | vars(search.period)
+            | {
+                "workspace": workspace,
+                "before_id": before_id,
+                "quoted_name": json.dumps(search.name),
+                "everyone": EVERYONE,
+                "public": _PUBLIC,
+                "offset": offset,
+                "limit": limit,
+            }
+        )
         query = (
             f"{_SELECT}, {_SECRETS} AS shown_secrets FROM audit WHERE {' AND '.join(conditions)}"
             " ORDER BY id DESC LIMIT :limit OFFSET :offset"

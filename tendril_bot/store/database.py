@@ -99,6 +99,21 @@ class Database:
         rows = await self.all(sql, parameters)
         return rows[0] if rows else None
 
+    async def has(self, sql: str, parameters: Parameters = ()) -> bool:
+        """Says whether a statement gives any row, as a change with RETURNING does if it took effect."""
+        return bool(await self.all(sql, parameters))
+
+    async def column(self, sql: str, parameters: Parameters = ()) -> list[Any]:
+        return [row[0] for row in await self.all(sql, parameters)]
+
+    async def value(self, sql: str, parameters: Parameters = ()) -> T | None:
+        return next(iter(await self.column(sql, parameters)), None)
+
+    async def number(self, sql: str, parameters: Parameters = ()) -> int:
+        """Gives 0 for no row or NULL."""
+        values = await self.column(sql, parameters)
+        return int(values[0] or 0) if values else 0
+
     async def durably(self, sql: str, parameters: Parameters = ()) -> list[Row]:
         """Runs one statement, and returns once it is synced to disk."""
         return await self.once_possible(lambda: self._connection(self.driver.durable).fetch(sql, parameters))

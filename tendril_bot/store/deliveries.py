@@ -13,6 +13,7 @@ from tendril_bot.store.database import Database, Row
 from tendril_bot.store.forms import Form
 from tendril_bot.store.queue import Queue, Table
 from tendril_bot.store.replica import Replica
+from tendril_bot.store.tables import Tables, as_row, from_row, inserting
 
 
 class Addressed(Form, frozen=True):
@@ -107,14 +108,12 @@ class Delivery:
     @classmethod
     def of(cls, row: Row) -> "Delivery":
         payload = _PAYLOAD.validate_python(json.loads(row["payload"]) | {"kind": row["kind"]})
-        return cls(
-            row["workspace"], row["session"], row["lane"], payload, row["approval_id"], row["id"], row["attempts"]
-        )
+        return from_row(cls, row, payload=payload)
 
 
-class DeliveryStore:
+class DeliveryStore(Tables):
     def __init__(self, db: Database, replica: Replica) -> None:
-        self._db = db
+        super().__init__(db)
         self.queue = Queue(db, replica, _OUTBOX)
 
     async def add(self, deliveries: Sequence[Delivery], message_id: int | None) -> list[Delivery]:
@@ -125,21 +124,14 @@ class DeliveryStore:
         finish = None
         if message_id:
             finish = ("UPDATE inbox SET state = 'done' WHERE id = ? AND state != 'done' RETURNING id", (message_id,))
-        insert = (
-            "INSERT INTO outbox (workspace, session, lane, kind, payload, approval_id, message_id)"
-            f" VALUES (:workspace, :session, :lane, :kind, :payload, :approval_id, :message_id)"
-            f" RETURNING {_OUTBOX.ticket}"
-        )
-        inserts = [(insert, _columns(delivery) | {"message_id": message_id}) for delivery in deliveries]
+        rows = [as_row(delivery) | {"kind": delivery.payload.kind, "message_id": message_id} for delivery in deliveries]
+        inserts = [inserting("outbox", row, f"RETURNING {_OUTBOX.ticket}") for row in rows]
         results = await self._db.atomically(*inserts, guard=finish)
         if results is None:
             return []
         for [row] in results:
             self.queue.put(row)
         return [replace(delivery, id=row["id"]) for delivery, [row] in zip(deliveries, results, strict=True)]
-
-    async def pending(self) -> list[Delivery]:
-        return [Delivery.of(row) for row in await self._db.all(f"SELECT * {_OUTBOX.unfinished} ORDER BY id")]
 
     async def doubt_pending(self) -> None:
         """Counts all that waits as tried, since a power cut may have lost the note that it was."""
@@ -164,10 +156,6 @@ class DeliveryStore:
         return json.loads(row["place"]), Post.model_validate(json.loads(row["payload"]))
 
 
-def _columns(delivery: Delivery) -> Json:
-    return vars(delivery) | {"kind": delivery.payload.kind, "payload": delivery.payload.dump()}
-
-
 @dataclass(frozen=True)
 class Fate:
     """What became of a delivery. It has neither field while it is on its way."""
@@ -178,22 +166,17 @@ class Fate:
     refusal: str = ""
 
 
-class PostStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class PostStore(Tables):
     async def claim(self, key: str, request: str) -> bool:
         """Gives False if this post is made already, or on its way. One that was refused may be claimed again."""
-        row = await self._db.one(
+        return await self._db.has(
             "INSERT INTO posts (key, request, at) VALUES (?, ?, ?)"
             " ON CONFLICT (key) DO UPDATE SET refusal = '' WHERE posts.refusal != '' RETURNING key",
             (key, request, time.time()),
         )
-        return row is not None
 
     async def count(self, request: str) -> int:
-        [row] = await self._db.all("SELECT count(*) AS posts FROM posts WHERE request = ?", (request,))
-        return int(row["posts"])
+        return await self._db.number("SELECT count(*) FROM posts WHERE request = ?", (request,))
 
     async def settle(self, key: str, fate: Fate) -> None:
         await self._db.all(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from tendril_bot.domain import EVERYONE
-from tendril_bot.store.database import Database, Row
+from tendril_bot.store.tables import Records, as_row
 
 _COLUMNS = "id, workspace, audience, channel, author, author_name, text, saved_at, is_instruction, replaces, gone_by"
 _IN_RANGE = (
@@ -44,26 +44,16 @@ class FactRange:
     or_author: str = ""
 
 
-class FactStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+class FactStore(Records[Fact]):
+    _kind = Fact
+    _select = f"SELECT {_COLUMNS} FROM facts"
 
     async def add(self, fact: Fact) -> Fact:
-        [row] = await self._db.all(
-            "INSERT INTO facts (workspace, audience, channel, author, author_name, text, saved_at, is_instruction,"
-            " replaces) VALUES (:workspace, :audience, :channel, :author, :author_name, :text, :saved_at,"
-            " :is_instruction, :replaces) RETURNING id",
-            vars(fact) | {"is_instruction": int(fact.is_instruction)},
-        )
-        return replace(fact, id=row["id"])
+        return replace(fact, id=await self._insert("facts", as_row(fact)))
 
     async def same_as(self, fact: Fact) -> Fact | None:
-        row = await self._db.one(
-            f"SELECT {_COLUMNS} FROM facts"
-            " WHERE workspace = ? AND audience = ? AND text = ? AND is_instruction = ? AND gone_at IS NULL",
-            (fact.workspace, fact.audience, fact.text, int(fact.is_instruction)),
-        )
-        return _fact(row) if row else None
+        same = "workspace = :workspace AND audience = :audience AND text = :text AND is_instruction = :is_instruction"
+        return await self._first(f"{same} AND gone_at IS NULL", vars(fact))
 
     async def count_beside(self, fact: Fact) -> tuple[int, int, int]:
         """Gives how many facts its author has, how many its audience has, and the characters of its instructions."""
@@ -79,32 +69,29 @@ class FactStore:
         """Also gives a fact that is gone."""
         if not 0 < fact_id < 2**63:
             return None
-        query = f"SELECT {_COLUMNS} FROM facts WHERE id = :id AND {_IN_RANGE}"
-        row = await self._db.one(query, vars(visible) | {"id": fact_id})
-        return _fact(row) if row else None
+        return await self._first(f"id = :id AND {_IN_RANGE}", vars(visible) | {"id": fact_id})
 
     async def newest_first(self, visible: FactRange, model: str = "") -> list[Fact]:
         """Each has its vector, if `model` made one for it."""
         vector = "CASE WHEN vector_model = :model THEN vector END AS vector"
         query = f"SELECT {_COLUMNS}, {vector} FROM facts WHERE {_IN_RANGE} AND gone_at IS NULL ORDER BY id DESC"
-        return [_fact(row) for row in await self._db.all(query, vars(visible) | {"model": model})]
+        return [self._read(row) for row in await self._db.all(query, vars(visible) | {"model": model})]
 
     async def save_vectors(self, model: str, vectors: Mapping[int, bytes]) -> None:
         rows = [(vector, model, fact_id) for fact_id, vector in vectors.items()]
         await self._db.many("UPDATE facts SET vector = ?, vector_model = ? WHERE id = ?", rows)
 
     async def corrected_by_others(self, workspace: str, author: str) -> list[Fact]:
-        rows = await self._db.all(
-            f"SELECT {_COLUMNS} FROM facts WHERE workspace = :workspace AND author = :author AND gone_at IS NOT NULL"
+        return await self._where(
+            "workspace = :workspace AND author = :author AND gone_at IS NOT NULL"
             " AND id IN (SELECT replaces FROM facts WHERE workspace = :workspace AND author <> :author)",
             {"workspace": workspace, "author": author},
         )
-        return list(map(_fact, rows))
 
     async def remove(self, fact: Fact, user: str) -> bool:
         """Says whether it was still there."""
         query = "UPDATE facts SET gone_at = ?, gone_by = ? WHERE id = ? AND gone_at IS NULL RETURNING id"
-        return bool(await self._db.all(query, (time.time(), user, fact.id)))
+        return await self._db.has(query, (time.time(), user, fact.id))
 
     async def restore(self, fact: Fact) -> None:
         await self._db.all("UPDATE facts SET gone_at = NULL, gone_by = '' WHERE id = ?", (fact.id,))
@@ -124,9 +111,3 @@ class FactStore:
 
     async def delete_workspace(self, workspace: str) -> None:
         await self._db.all("DELETE FROM facts WHERE workspace = ?", (workspace,))
-
-
-def _fact(row: Row) -> Fact:
-    fields = dict(row)
-    fields["is_instruction"] = bool(fields["is_instruction"])
-    return Fact(**fields)

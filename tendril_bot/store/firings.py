@@ -6,8 +6,8 @@ from typing import Literal
 
 from tendril_bot.domain import Message
 from tendril_bot.domain.sources import Firing, FromReplay
-from tendril_bot.store.database import Database
 from tendril_bot.store.forms import decode, encode
+from tendril_bot.store.tables import Tables
 
 # "waiting" is for a card. "held" and "failed" wait for a replay.
 FiringState = Literal["held", "started", "waiting", "done", "failed", "stopped"]
@@ -23,10 +23,7 @@ class FiringRecord:
     detail: str
 
 
-class FiringStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class FiringStore(Tables):
     async def record(
         self,
         firing: Message,
@@ -40,57 +37,39 @@ class FiringStore:
         """Adds a firing, or changes how it stands."""
         source = firing.first_source
         assert isinstance(source, Firing)
-        await self._db.all(
-            "INSERT INTO firings"
-            " (schedule_id, root, alias, state, source, thread, due, is_counted, approval_id, detail, changed_at)"
-            " VALUES (:schedule, :root, :alias, :state, :source, :thread, :due, :is_counted, :approval, :detail, :now)"
-            " ON CONFLICT (schedule_id, root) DO UPDATE SET state = excluded.state, source = excluded.source,"
-            " approval_id = excluded.approval_id, detail = excluded.detail, changed_at = excluded.changed_at",
-            {
-                "schedule": source.schedule_id,
-                "root": firing.root,
-                "alias": alias,
-                "state": state,
-                "source": None if state in ("done", "stopped") else encode(FromReplay(source)),
-                "thread": firing.posting.thread or firing.session.thread,
-                "due": source.due,
-                "is_counted": int(is_counted),
-                "approval": approval_id,
-                "detail": detail,
-                "now": time.time(),
-            },
-        )
+        standing = {
+            "state": state,
+            "source": None if state in ("done", "stopped") else encode(FromReplay(source)),
+            "approval_id": approval_id,
+            "detail": detail,
+            "changed_at": time.time(),
+        }
+        thread = firing.posting.thread or firing.session.thread
+        first = {"alias": alias, "thread": thread, "due": source.due, "is_counted": is_counted}
+        await self._put("firings", {"schedule_id": source.schedule_id, "root": firing.root}, standing, only_new=first)
 
     async def state(self, firing: Message) -> FiringState | None:
         query = "SELECT state FROM firings WHERE schedule_id = ? AND root = ?"
-        row = await self._db.one(query, (firing.schedule_id, firing.root))
-        return None if row is None else row["state"]
+        return await self._db.value(query, (firing.schedule_id, firing.root))
 
     async def is_known(self, firing: Message, alias: str | None = None) -> bool:
         """The inbox alone knows the firings of formats up to 13."""
-        row = await self._db.one(
+        values = {"schedule": firing.schedule_id, "root": firing.root, "alias": alias}
+        return await self._db.has(
             "SELECT 1 FROM firings WHERE schedule_id = :schedule AND root = :root"
             " UNION SELECT 1 FROM firings WHERE schedule_id = :schedule AND alias = :alias"
             " UNION SELECT 1 FROM inbox WHERE workspace = :workspace AND key = :root",
-            {
-                "schedule": firing.schedule_id,
-                "root": firing.root,
-                "alias": alias,
-                "workspace": firing.session.workspace,
-            },
+            values | {"workspace": firing.session.workspace},
         )
-        return row is not None
 
     async def count_since(self, schedule_id: int, moment: float) -> int:
         """Counts those that the rate caps are about."""
         query = "SELECT count(*) FROM firings WHERE schedule_id = ? AND due > ? AND is_counted = 1"
-        [(found,)] = await self._db.all(query, (schedule_id, moment))
-        return int(found)
+        return await self._db.number(query, (schedule_id, moment))
 
     async def count_held(self, schedule_id: int) -> int:
         query = "SELECT count(*) FROM firings WHERE state = 'held' AND schedule_id = ?"
-        [(found,)] = await self._db.all(query, (schedule_id,))
-        return int(found)
+        return await self._db.number(query, (schedule_id,))
 
     async def latest(self, schedule_id: int, limit: int) -> list[FiringRecord]:
         rows = await self._db.all(

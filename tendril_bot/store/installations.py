@@ -2,13 +2,10 @@
 
 import math
 
-from tendril_bot.store.database import Database
+from tendril_bot.store.tables import Tables
 
 
-class InstallationStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class InstallationStore(Tables):
     async def put(self, workspace: str, ciphertext: bytes) -> None:
         await self._db.durably(
             "INSERT INTO installations (workspace, ciphertext) VALUES (?, ?)"
@@ -17,16 +14,13 @@ class InstallationStore:
         )
 
     async def get(self, workspace: str) -> bytes | None:
-        row = await self._db.one("SELECT ciphertext FROM installations WHERE workspace = ?", (workspace,))
-        return None if row is None else row["ciphertext"]
+        return await self._db.value("SELECT ciphertext FROM installations WHERE workspace = ?", (workspace,))
 
     async def delete(self, workspace: str) -> None:
         await self._db.all("DELETE FROM installations WHERE workspace = ?", (workspace,))
 
     async def workspaces(self) -> list[str]:
-        return [
-            row["workspace"] for row in await self._db.all("SELECT workspace FROM installations ORDER BY workspace")
-        ]
+        return await self._db.column("SELECT workspace FROM installations ORDER BY workspace")
 
     async def ever_installed(self) -> set[str]:
         """Includes those that have left, so that an empty installation does not fall to a stranger."""
@@ -38,41 +32,25 @@ class InstallationStore:
 
     async def add_removal(self, workspace: str, at: float) -> bool:
         """False if the workspace was already removed."""
-        row = await self._db.one(
-            "INSERT INTO removals (workspace, removed_at) VALUES (?, ?)"
-            " ON CONFLICT (workspace) DO NOTHING RETURNING workspace",
-            (workspace, at),
-        )
-        return row is not None
+        return await self._insert_once("removals", {"workspace": workspace, "removed_at": at})
 
     async def delete_removal(self, workspace: str, before: float = math.inf) -> bool:
         """False if the workspace had no removal from before that time."""
-        row = await self._db.one(
-            "DELETE FROM removals WHERE workspace = ? AND removed_at < ? RETURNING workspace", (workspace, before)
-        )
-        return row is not None
+        query = "DELETE FROM removals WHERE workspace = ? AND removed_at < ? RETURNING workspace"
+        return await self._db.has(query, (workspace, before))
 
     async def removed(self, before: float = math.inf) -> list[str]:
-        rows = await self._db.all("SELECT workspace FROM removals WHERE removed_at < ?", (before,))
-        return [row["workspace"] for row in rows]
+        return await self._db.column("SELECT workspace FROM removals WHERE removed_at < ?", (before,))
 
 
-class WelcomeStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class WelcomeStore(Tables):
     async def has(self, workspace: str, user: str, tab: str) -> bool:
         query = 'SELECT 1 FROM welcomes WHERE workspace = ? AND "user" = ? AND tab = ?'
-        return await self._db.one(query, (workspace, user, tab)) is not None
+        return await self._db.has(query, (workspace, user, tab))
 
     async def add(self, workspace: str, user: str, tab: str) -> bool:
         """Gives True the first time only, among all replicas."""
-        row = await self._db.one(
-            'INSERT INTO welcomes (workspace, "user", tab) VALUES (?, ?, ?)'
-            ' ON CONFLICT (workspace, "user", tab) DO NOTHING RETURNING tab',
-            (workspace, user, tab),
-        )
-        return row is not None
+        return await self._insert_once("welcomes", {"workspace": workspace, "user": user, "tab": tab})
 
     async def delete_workspace(self, workspace: str) -> None:
         await self._db.all("DELETE FROM welcomes WHERE workspace = ?", (workspace,))

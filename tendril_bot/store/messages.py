@@ -13,6 +13,7 @@ from tendril_bot.store.database import Database, Row
 from tendril_bot.store.forms import decode_message, encode
 from tendril_bot.store.queue import Queue, Table
 from tendril_bot.store.replica import Replica
+from tendril_bot.store.tables import Records, as_row, inserting
 
 # "stop" ends a turn with a notice. "withdraw" ends it with no trace, because its question was deleted.
 Interruption = Literal["stop", "withdraw"]
@@ -43,65 +44,63 @@ class Claimed:
         return cls(decode_message(row["message"], row["id"]), row["state"])
 
 
-class MessageStore:
+class MessageStore(Records[Message]):
+    _select = "SELECT id, message FROM inbox"
+
     def __init__(self, db: Database, replica: Replica) -> None:
-        self._db = db
+        super().__init__(db)
         self.queue = Queue(db, replica, _INBOX)
+
+    def _read(self, row: Row) -> Message:
+        return decode_message(row["message"], row["id"])
 
     async def add(self, message: Message, sent_at: float) -> int | None:
         """Stores the message durably. Gives its id, or None for a duplicate."""
         session = message.session
-        values = vars(session) | {
+        touch = inserting(
+            "sessions",
+            as_row(session) | {"id": session.id, "active_at": time.time()},
+            "ON CONFLICT (id) DO UPDATE SET active_at = excluded.active_at",
+        )
+        values = as_row(session) | {
             "session": session.id,
             "key": message.key,
             "asker": message.user,
             "schedule_id": message.schedule_id,
             "message": encode(message),
             "sent_at": sent_at,
-            "now": time.time(),
         }
-        touch = (
-            "INSERT INTO sessions (id, workspace, channel, thread, active_at)"
-            " VALUES (:session, :workspace, :channel, :thread, :now)"
-            " ON CONFLICT (id) DO UPDATE SET active_at = excluded.active_at"
-        )
-        insert = (
-            "INSERT INTO inbox (workspace, channel, thread, session, key, asker, schedule_id, message, sent_at)"
-            " VALUES (:workspace, :channel, :thread, :session, :key, :asker, :schedule_id, :message, :sent_at)"
-            f" ON CONFLICT DO NOTHING RETURNING {_INBOX.ticket}"
-        )
-        results = await self._db.atomically((touch, values), (insert, values), durable=True)
+        insert = inserting("inbox", values, f"ON CONFLICT DO NOTHING RETURNING {_INBOX.ticket}")
+        results = await self._db.atomically(touch, insert, durable=True)
         if not (results and results[1]):
             return None
         self.queue.put(results[1][0])
         return int(results[1][0]["id"])
 
     async def get(self, workspace: str, message_id: int) -> Message | None:
-        row = await self._db.one("SELECT message FROM inbox WHERE workspace = ? AND id = ?", (workspace, message_id))
-        return None if row is None else decode_message(row["message"], message_id)
+        return await self._first("workspace = ? AND id = ?", (workspace, message_id))
 
     async def has_key(self, workspace: str, key: str) -> bool:
-        return await self._db.one("SELECT 1 FROM inbox WHERE workspace = ? AND key = ?", (workspace, key)) is not None
+        return await self._db.has("SELECT 1 FROM inbox WHERE workspace = ? AND key = ?", (workspace, key))
 
     async def in_state(self, state: str) -> list[tuple[float, Message]]:
         rows = await self._db.all(
             "SELECT id, message, sent_at FROM inbox WHERE state != 'done' AND state = ? ORDER BY sent_at", (state,)
         )
-        return [(row["sent_at"], decode_message(row["message"], row["id"])) for row in rows]
+        return [(row["sent_at"], self._read(row)) for row in rows]
 
     async def start(self, message: Message) -> bool:
         """Marks the message as begun. False if it was stopped, withdrawn, or finished elsewhere."""
-        row = await self._db.one(
+        return await self._db.has(
             "UPDATE inbox SET state = 'running' WHERE id = ? AND state != 'done' AND interruption IS NULL RETURNING id",
             (message.id,),
         )
-        return row is not None
 
     async def note_long_job(self, message: Message) -> None:
         await self._db.all("UPDATE inbox SET has_long_job = 1 WHERE id = ?", (message.id,))
 
     async def has_long_job(self, message: Message) -> bool:
-        return await self._db.one("SELECT 1 FROM inbox WHERE id = ? AND has_long_job = 1", (message.id,)) is not None
+        return await self._db.has("SELECT 1 FROM inbox WHERE id = ? AND has_long_job = 1", (message.id,))
 
     async def postpone(self, message: Message, until: float | None = None, tries: float = math.inf) -> bool:
         """In place of an outcome: runs the message again at `until`, or else after a pause that doubles each time.
@@ -127,44 +126,36 @@ class MessageStore:
         return {row["id"]: row["interruption"] for row in rows}
 
     async def running_in(self, session: Session) -> Message | None:
-        row = await self._db.one("SELECT id, message FROM inbox WHERE session = ? AND state = 'running'", (session.id,))
-        return None if row is None else decode_message(row["message"], row["id"])
+        return await self._first("session = ? AND state = 'running'", (session.id,))
 
     async def has_unread(self, message: Message) -> bool:
         """Says whether its asker has written again in its thread, and that message still waits."""
         if not message.id or message.schedule_id is not None:
             return False
-        rows = await self._db.all(
-            "SELECT message FROM inbox WHERE session = ? AND asker = ? AND id != ? AND state = 'queued'"
+        waiting = await self._where(
+            "session = ? AND asker = ? AND id != ? AND state = 'queued'"
             " AND schedule_id IS NULL AND interruption IS NULL",
             (message.session.id, message.user, message.id),
         )
-        return any(_is_typed(decode_message(row["message"])) for row in rows)
+        return any(map(_is_typed, waiting))
 
     async def typed_by(self, caller: Caller) -> list[str]:
         """Gives a person's latest messages to us in a thread."""
-        rows = await self._db.all(
-            "SELECT message FROM inbox WHERE session = ? AND asker = ? AND schedule_id IS NULL"
-            " ORDER BY id DESC LIMIT 50",
-            (caller.session.id, caller.person.id),
-        )
-        return [message.text for row in rows if _is_typed(message := decode_message(row["message"]))]
+        latest = "session = ? AND asker = ? AND schedule_id IS NULL ORDER BY id DESC LIMIT 50"
+        messages = await self._where(latest, (caller.session.id, caller.person.id))
+        return [message.text for message in messages if _is_typed(message)]
 
     async def unfinished_of(self, workspace: str, channel: str, user: str) -> list[Message]:
-        rows = await self._db.all(
-            "SELECT id, message FROM inbox WHERE workspace = ? AND channel = ? AND asker = ? AND done_at IS NULL"
+        return await self._where(
+            "workspace = ? AND channel = ? AND asker = ? AND done_at IS NULL"
             " AND state != 'done' AND (schedule_id IS NULL OR state = 'running')",
             (workspace, channel, user),
         )
-        return [decode_message(row["message"], row["id"]) for row in rows]
 
     async def interrupt(self, workspace: str, key: str, how: Interruption) -> int | None:
         """Records the wish, and gives the message's id. None if there is no such message, or it has finished."""
-        row = await self._db.one(
-            "UPDATE inbox SET interruption = ? WHERE workspace = ? AND key = ? AND state != 'done' RETURNING id",
-            (how, workspace, key),
-        )
-        return None if row is None else int(row["id"])
+        query = "UPDATE inbox SET interruption = ? WHERE workspace = ? AND key = ? AND state != 'done' RETURNING id"
+        return await self._db.value(query, (how, workspace, key))
 
     async def finish_operation(self, message: Message) -> None:
         """Keeps only the key of a command or a click, which is all that is needed to know it again."""
@@ -192,8 +183,7 @@ class MessageStore:
         )
 
     async def partial_answer(self, message: Message) -> str | None:
-        row = await self._db.one("SELECT partial_answer FROM inbox WHERE id = ?", (message.id,))
-        return None if row is None else row["partial_answer"]
+        return await self._db.value("SELECT partial_answer FROM inbox WHERE id = ?", (message.id,))
 
     async def delete_firings(self, before: float) -> None:
         """Deletes old firings and commands. They keep their sessions alive, so they would pile up for ever."""

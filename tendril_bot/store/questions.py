@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass, replace
 
 from tendril_bot.domain import Message
-from tendril_bot.store.database import Database, Row
+from tendril_bot.store.database import Row
 from tendril_bot.store.forms import decode, encode
+from tendril_bot.store.tables import Records
 
 
 @dataclass(frozen=True)
@@ -33,31 +34,26 @@ class Copy:
     is_answered: bool
 
 
-class QuestionStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+class QuestionStore(Records[Question]):
+    _select = "SELECT * FROM questions"
 
     async def add(self, key: str, question: Question, posts: dict[str, str]) -> bool:
         """`posts` has the key of each person's post. Gives False if the question has been put already."""
-        row = await self._db.one(
+        question_id = await self._db.number(
             "INSERT INTO questions (key, session, question, closes_at) VALUES (?, ?, ?, ?)"
             " ON CONFLICT (key) DO NOTHING RETURNING id",
             (key, question.then.session.id, encode(question), question.closes_at),
         )
-        if row is None:
-            return False
-        insert = 'INSERT INTO respondents (question_id, "user", post) VALUES (?, ?, ?)'
-        await self._db.atomically(*((insert, (row["id"], user, post)) for user, post in posts.items()))
-        return True
+        if question_id:
+            insert = 'INSERT INTO respondents (question_id, "user", post) VALUES (?, ?, ?)'
+            await self._db.many(insert, [(question_id, user, post) for user, post in posts.items()])
+        return bool(question_id)
 
     async def get(self, question_id: int) -> Question | None:
-        row = await self._db.one("SELECT * FROM questions WHERE id = ?", (question_id,))
-        return None if row is None else _question(row)
+        return await self._first("id = ?", (question_id,))
 
     async def in_thread(self, session_id: str) -> list[Question]:
-        return [
-            _question(row) for row in await self._db.all("SELECT * FROM questions WHERE session = ?", (session_id,))
-        ]
+        return await self._where("session = ?", (session_id,))
 
     async def put_to(self, workspace: str, user: str) -> list[Copy]:
         """Newest first."""
@@ -68,19 +64,15 @@ class QuestionStore:
             ' JOIN sessions s ON s.id = q.session WHERE r."user" = ? AND s.workspace = ? ORDER BY q.id DESC',
             (user, workspace),
         )
-        return [Copy(_question(row), (json.loads(row["place"]) or {}).get("ts"), row["replies"] > 0) for row in rows]
+        return [Copy(self._read(row), (json.loads(row["place"]) or {}).get("ts"), row["replies"] > 0) for row in rows]
 
     async def due(self, now: float) -> list[int]:
-        return [row["id"] for row in await self._db.all("SELECT id FROM questions WHERE closes_at <= ?", (now,))]
+        return await self._db.column("SELECT id FROM questions WHERE closes_at <= ?", (now,))
 
     async def add_reply(self, question: Question, user: str, ts: str, text: str) -> bool:
         """Gives False if it is known already. A closed question keeps only that there was a reply."""
-        row = await self._db.one(
-            'INSERT INTO replies (question_id, ts, "user", text) VALUES (?, ?, ?, ?)'
-            " ON CONFLICT DO NOTHING RETURNING ts",
-            (question.id, ts, user, json.dumps(text if question.closes_at else "")),
-        )
-        return row is not None
+        kept = json.dumps(text if question.closes_at else "")
+        return await self._insert_once("replies", {"question_id": question.id, "ts": ts, "user": user, "text": kept})
 
     async def change_reply(self, user: str, ts: str, text: str | None) -> None:
         """Edits a reply to a question that is still open. With no text, it deletes it."""
@@ -104,6 +96,5 @@ class QuestionStore:
             ("UPDATE replies SET text = ? WHERE question_id = ?", (json.dumps(""), question.id)),
         )
 
-
-def _question(row: Row) -> Question:
-    return replace(decode(Question, row["question"]), id=row["id"], closes_at=row["closes_at"])
+    def _read(self, row: Row) -> Question:
+        return replace(decode(Question, row["question"]), id=row["id"], closes_at=row["closes_at"])

@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 from tendril_bot.domain import PROVIDED, Caller, Json, Message, Person, Session, is_person
 from tendril_bot.domain.when import At, Cron, OnWebhook, Trigger, When, parse_trigger
-from tendril_bot.store.database import Database, Parameters, Row
+from tendril_bot.store.database import Row
 from tendril_bot.store.forms import decode_message, encode
+from tendril_bot.store.tables import Records, from_row, trimming
 
 # The `next_at` of a trigger, which the clock never fires.
 NEVER = 1e11
@@ -27,7 +28,6 @@ _IS_IDLE = (
     " AND NOT EXISTS (SELECT 1 FROM firings WHERE state = 'waiting' AND schedule_id = schedules.id)"
 )
 _COUNT = "(SELECT count(*) FROM firings WHERE state = '{}' AND schedule_id = schedules.id)"
-_SELECT = f"SELECT *, {_COUNT.format('held')} AS held, {_COUNT.format('failed')} AS failed FROM schedules"
 
 
 @dataclass(frozen=True)
@@ -119,21 +119,16 @@ def schedule_key(schedule_id: int | None) -> str:
     return f"schedule:{schedule_id}"
 
 
-class ScheduleStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        self.transaction = db.transaction
+class ScheduleStore(Records[Schedule]):
+    _select = f"SELECT *, {_COUNT.format('held')} AS held, {_COUNT.format('failed')} AS failed FROM schedules"
 
-    async def add(self, schedule: Schedule, limit: int) -> Schedule | None:
-        """Gives None if the owner already has `limit` others."""
+    def _read(self, row: Row) -> Schedule:
+        trigger = parse_trigger(json.loads(row["on_event"])) if row["on_event"] else None
+        return from_row(Schedule, row, message=decode_message(row["message"]), trigger=trigger)
+
+    async def add(self, schedule: Schedule) -> Schedule:
         values = _values(schedule)
-        row = await self._db.one(
-            f"INSERT INTO schedules ({', '.join(values)}) SELECT :{', :'.join(values)}"
-            " WHERE (SELECT count(*) FROM schedules WHERE workspace = :workspace AND owner = :owner) < :limit"
-            " RETURNING id",
-            values | {"limit": limit},
-        )
-        return None if row is None else replace(schedule, id=row["id"], hook=values["hook"])
+        return replace(schedule, id=await self._insert("schedules", values), hook=values["hook"])
 
     async def update(self, schedule: Schedule) -> None:
         """Stores what it does, when and for whom. An offer to someone else was for what it did before, and ends."""
@@ -146,7 +141,7 @@ class ScheduleStore:
     async def get(self, workspace: str, schedule_id: int) -> Schedule | None:
         if not 0 < schedule_id < 2**63:
             return None
-        return next(iter(await self._where("workspace = ? AND id = ?", (workspace, schedule_id))), None)
+        return await self._first("workspace = ? AND id = ?", (workspace, schedule_id))
 
     async def in_workspace(self, workspace: str) -> list[Schedule]:
         return await self._where("workspace = ? ORDER BY id", (workspace,))
@@ -155,14 +150,14 @@ class ScheduleStore:
         return await self._where("workspace = ? AND owner = ? ORDER BY id", (workspace, owner))
 
     async def everywhere(self) -> list[Schedule]:
-        return await self._where("1 = 1 ORDER BY id", ())
+        return await self._where("1 = 1 ORDER BY id")
 
     async def watching(self, workspace: str, channel: str) -> list[Schedule]:
         """Gives the channel's triggers, the paused ones too."""
         return await self._where("workspace = ? AND watches = ? ORDER BY id", (workspace, channel))
 
     async def at_hook(self, hook: str) -> Schedule | None:
-        return next(iter(await self._where("hook = ?", (hook,))), None)
+        return await self._first("hook = ?", (hook,))
 
     async def counted_after(self, moment: float) -> list[Schedule]:
         """Gives the repeating ones whose next time was counted from later than `moment`."""
@@ -174,14 +169,14 @@ class ScheduleStore:
 
     async def advance(self, schedule: Schedule, next_at: float) -> bool:
         """Gives False if it has been moved or cancelled since it was read, as by another replica."""
-        return await self._changed(
+        return await self._db.has(
             "UPDATE schedules SET next_at = ?, counted_from = ? WHERE id = ? AND next_at = ? RETURNING id",
             (next_at, time.time(), schedule.id, schedule.next_at),
         )
 
     async def pause(self, schedule: Schedule, reason: PauseReason) -> bool:
         """Gives False if it was paused already."""
-        return await self._changed(
+        return await self._db.has(
             "UPDATE schedules SET paused = 1, pause_reason = ? WHERE id = ? AND paused = 0 RETURNING id",
             (reason, schedule.id),
         )
@@ -199,12 +194,11 @@ class ScheduleStore:
     async def note_newer(self, schedule: Schedule, newer: str) -> bool:
         """Gives False if these versions have been offered already."""
         query = "UPDATE schedules SET newer = :newer WHERE id = :id AND newer != :newer RETURNING id"
-        return await self._changed(query, {"newer": newer, "id": schedule.id})
+        return await self._db.has(query, {"newer": newer, "id": schedule.id})
 
     async def releases(self) -> int:
         """Gives a number that changes whenever any tool gets another current version."""
-        [(total,)] = await self._db.all("SELECT coalesce(sum(current_version), 0) FROM tools")
-        return int(total)
+        return await self._db.number("SELECT sum(current_version) FROM tools")
 
     async def successors(self, version_ids: Sequence[int]) -> dict[int, int]:
         """Gives the id of the current version for each that is older than it. Tendril's own tools are left out."""
@@ -220,14 +214,14 @@ class ScheduleStore:
 
     async def count_failure(self, schedule: Schedule, pause_at: int) -> bool:
         """Counts failures in a row, and says whether this one paused the schedule."""
-        row = await self._db.one(
+        paused = await self._db.number(
             "UPDATE schedules SET failures = failures + 1,"
             " paused = CASE WHEN failures + 1 >= :pause_at THEN 1 ELSE 0 END,"
             " pause_reason = CASE WHEN failures + 1 >= :pause_at THEN 'failures' END"
             " WHERE id = :id AND paused = 0 RETURNING paused",
             {"id": schedule.id, "pause_at": pause_at},
         )
-        return row is not None and bool(row["paused"])
+        return paused == 1
 
     async def delete(self, schedule: Schedule) -> None:
         await self._db.atomically(
@@ -251,19 +245,18 @@ class ScheduleStore:
             "SELECT 1 FROM inbox WHERE session = ? AND schedule_id IS NOT NULL AND state = 'done'"
             " AND (answer IS NULL OR answer != '') LIMIT 1"
         )
-        return await self._db.one(query, (session.id,)) is not None
+        return await self._db.has(query, (session.id,))
 
     async def is_news(self, schedule: Schedule, trouble: Literal["capped", "failing"], seconds: float) -> bool:
         """Gives True at most once in that many seconds, so that its owner is not told of each event."""
         query = f"UPDATE schedules SET {trouble}_until = ? WHERE id = ? AND {trouble}_until <= ? RETURNING id"
         now = time.time()
-        return await self._changed(query, (now + seconds, schedule.id, now))
+        return await self._db.has(query, (now + seconds, schedule.id, now))
 
     async def turn_away(self, schedule: Schedule) -> bool:
         """Counts an event that found no room, and says whether it is the first."""
         query = "UPDATE schedules SET turned_away = turned_away + 1 WHERE id = ? RETURNING turned_away"
-        row = await self._db.one(query, (schedule.id,))
-        return row is not None and row["turned_away"] == 1
+        return await self._db.number(query, (schedule.id,)) == 1
 
     async def clear_troubles(self, schedule: Schedule) -> None:
         """The next trouble is news again."""
@@ -272,21 +265,9 @@ class ScheduleStore:
 
     async def trim_runs(self, session: Session, unseen: Sequence[int]) -> None:
         """Deletes the runs that no answer points to, and all but the newest of the thread's others."""
-        delete = "DELETE FROM runs WHERE session = ? AND id = ?"
-        trim = (
-            "DELETE FROM runs WHERE session = :session"
-            " AND id <= (SELECT id FROM runs WHERE session = :session ORDER BY id DESC LIMIT 1 OFFSET :kept)"
-        )
-        await self._db.atomically(
-            *((delete, (session.id, run_id)) for run_id in unseen),
-            (trim, {"session": session.id, "kept": RUNS_KEPT}),
-        )
-
-    async def _where(self, condition: str, parameters: Parameters) -> list[Schedule]:
-        return [_schedule(row) for row in await self._db.all(f"{_SELECT} WHERE {condition}", parameters)]
-
-    async def _changed(self, sql: str, parameters: Parameters) -> bool:
-        return await self._db.one(sql, parameters) is not None
+        values = {"session": session.id, "unseen": [0, *unseen]}
+        delete = "DELETE FROM runs WHERE session = :session AND id IN :unseen"
+        await self._db.atomically((delete, values), trimming("runs", "session = :session", values, RUNS_KEPT))
 
 
 def _values(schedule: Schedule) -> dict[str, Any]:
@@ -307,25 +288,3 @@ def _values(schedule: Schedule) -> dict[str, Any]:
         "hook": (schedule.hook or secrets.token_urlsafe(16)) if is_webhook else None,
         "newer": schedule.newer,
     }
-
-
-def _schedule(row: Row) -> Schedule:
-    return Schedule(
-        message=decode_message(row["message"]),
-        summary=row["summary"],
-        audience=row["audience"],
-        cron=row["cron"],
-        timezone=row["timezone"],
-        next_at=row["next_at"],
-        failures=row["failures"],
-        paused=bool(row["paused"]),
-        id=row["id"],
-        trigger=parse_trigger(json.loads(row["on_event"])) if row["on_event"] else None,
-        pause_reason=row["pause_reason"],
-        hook=row["hook"],
-        held=row["held"],
-        failed=row["failed"],
-        turned_away=row["turned_away"],
-        offered_to=row["offered_to"],
-        newer=row["newer"],
-    )

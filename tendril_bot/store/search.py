@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tendril_bot.domain import Caller, Tool
-from tendril_bot.store.database import Database
+from tendril_bot.store.tables import Tables, from_row, trimming
 from tendril_bot.store.tools import LIVE, SEARCH_KEY, marking_changed
 
 CHANGES_AT_ONCE = 250
@@ -36,10 +36,7 @@ class Entry:
     failures: dict[str, int]
 
 
-class PhraseStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class PhraseStore(Tables):
     async def describe(self, tool: Tool, phrases: Sequence[tuple[str, int]]) -> None:
         """Each phrase comes with its number of words."""
         await self._db.many(
@@ -55,7 +52,6 @@ class PhraseStore:
             "audience": caller.audience,
             "text": text,
             "words": words,
-            "keep": keep,
         }
         add = (
             "INSERT INTO phrases (version_id, audience, learned, text, words)"
@@ -63,13 +59,10 @@ class PhraseStore:
             " WHERE v.id = :version AND v.status = 'released' AND NOT EXISTS (SELECT 1 FROM phrases"
             " WHERE version_id = t.current_version AND audience = :audience AND text = :text) RETURNING version_id"
         )
-        learned = (
-            "FROM phrases WHERE version_id = (SELECT current_version FROM tools WHERE id = :tool)"
-            " AND audience = :audience AND learned = 1"
-        )
-        trim = f"DELETE {learned} AND id NOT IN (SELECT id {learned} ORDER BY id DESC LIMIT :keep)"
+        current = "version_id = (SELECT current_version FROM tools WHERE id = :tool)"
+        trim = trimming("phrases", f"{current} AND audience = :audience AND learned = 1", values, keep)
         changed = marking_changed("t.id = :tool AND v.id = t.current_version", values)
-        await self._db.atomically((trim, values), *changed, guard=(add, values), keys=[SEARCH_KEY])
+        await self._db.atomically(trim, *changed, guard=(add, values), keys=[SEARCH_KEY])
 
     async def texts(self, caller: Caller) -> list[tuple[int, str]]:
         """Gives every phrase that may shape this caller's results, with its version's id."""
@@ -82,7 +75,7 @@ class PhraseStore:
 
     async def has_changes(self, workspace: str, after: int) -> bool:
         sql = "SELECT 1 FROM search_changes WHERE workspace = ? AND id > ? LIMIT 1"
-        return await self._db.one(sql, (workspace, after)) is not None
+        return await self._db.has(sql, (workspace, after))
 
     async def changes(
         self, workspace: str, after: int, model: str, known: Callable[[int], Sequence[Phrase]] = lambda _: ()
@@ -105,13 +98,9 @@ class PhraseStore:
         failures = await self._failures(list(in_use))
         entries: dict[int, Entry | None] = dict.fromkeys(row["version_id"] for row in rows)
         for version_id, row in in_use.items():
-            entries[version_id] = Entry(
-                name=row["name"],
-                audience=row["audience"],
-                session=row["session"] if row["on_trial"] else None,
-                disabled=bool(row["disabled"]),
-                phrases=phrases[version_id],
-                failures=failures[version_id],
+            session = row["session"] if row["on_trial"] else None
+            entries[version_id] = from_row(
+                Entry, row, session=session, phrases=phrases[version_id], failures=failures[version_id]
             )
         return rows[-1]["id"], entries
 

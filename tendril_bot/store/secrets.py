@@ -8,23 +8,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tendril_bot.domain import EVERYONE
-from tendril_bot.store.database import Database, Row
+from tendril_bot.store.database import Database
 from tendril_bot.store.forms import Form
+from tendril_bot.store.tables import Records, Tables, as_row, from_row, inserting
 
 # The holder of a token that serves everyone.
 NOBODY = ""
 
 
-class TokenStore:
+class TokenStore(Tables):
     def __init__(self, db: Database) -> None:
-        self._db = db
+        super().__init__(db)
         self.lock = db.lock
 
     async def get(self, secret_id: int, holder: str) -> bytes | None:
-        row = await self._db.one(
-            "SELECT ciphertext FROM secret_tokens WHERE secret_id = ? AND holder = ?", (secret_id, holder)
-        )
-        return bytes(row["ciphertext"]) if row else None
+        query = "SELECT ciphertext FROM secret_tokens WHERE secret_id = ? AND holder = ?"
+        return await self._db.value(query, (secret_id, holder))
 
     async def put(self, secret_id: int, holder: str, ciphertext: bytes) -> None:
         """Returns once it is on disk, however long that takes: the provider may have cancelled the one before."""
@@ -38,10 +37,8 @@ class TokenStore:
         await self._db.all("DELETE FROM secret_tokens WHERE secret_id = ? AND holder = ?", (secret_id, holder))
 
     async def of_people(self, secret_id: int) -> dict[str, bytes]:
-        rows = await self._db.all(
-            "SELECT holder, ciphertext FROM secret_tokens WHERE secret_id = ? AND holder != ?", (secret_id, NOBODY)
-        )
-        return {row["holder"]: bytes(row["ciphertext"]) for row in rows}
+        query = "SELECT holder, ciphertext FROM secret_tokens WHERE secret_id = ? AND holder != ?"
+        return {row["holder"]: row["ciphertext"] for row in await self._db.all(query, (secret_id, NOBODY))}
 
 
 @dataclass(frozen=True)
@@ -53,21 +50,14 @@ class ConnectLink:
     attempts: int = 0
 
 
-class LinkStore:
+class LinkStore(Tables):
     """A link is made, then opened in a browser, then answered by the provider, and goes once it is confirmed."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     async def add(self, link: ConnectLink, expires_at: float) -> None:
         """Takes the place of the person's earlier link for this secret."""
         await self._db.atomically(
             ("DELETE FROM secret_links WHERE secret_id = ? AND holder = ?", (link.secret_id, link.holder)),
-            (
-                "INSERT INTO secret_links (digest, secret_id, holder, stage, ciphertext, expires_at)"
-                " VALUES (?, ?, ?, 'made', ?, ?)",
-                (link.digest, link.secret_id, link.holder, link.ciphertext, expires_at),
-            ),
+            inserting("secret_links", as_row(link) | {"stage": "made", "expires_at": expires_at}),
         )
 
     async def open(self, digest: str) -> ConnectLink | None:
@@ -77,7 +67,7 @@ class LinkStore:
             " RETURNING *",
             (digest, time.time()),
         )
-        return _link(row) if row else None
+        return from_row(ConnectLink, row) if row else None
 
     async def answer(self, link: ConnectLink, ciphertext: bytes) -> None:
         await self._db.all(
@@ -91,23 +81,13 @@ class LinkStore:
             " WHERE secret_id = ? AND holder = ? AND stage = 'answered' AND expires_at > ? RETURNING *",
             (secret_id, holder, time.time()),
         )
-        return _link(row) if row else None
+        return from_row(ConnectLink, row) if row else None
 
     async def delete(self, link: ConnectLink) -> None:
         await self._db.all("DELETE FROM secret_links WHERE digest = ?", (link.digest,))
 
     async def delete_expired(self) -> None:
         await self._db.all("DELETE FROM secret_links WHERE expires_at <= ?", (time.time(),))
-
-
-def _link(row: Row) -> ConnectLink:
-    return ConnectLink(
-        digest=row["digest"],
-        secret_id=row["secret_id"],
-        holder=row["holder"],
-        ciphertext=bytes(row["ciphertext"]),
-        attempts=row["attempts"],
-    )
 
 
 class Options(Form, frozen=True):
@@ -174,9 +154,12 @@ class Secret:
         return mine == (other.kind, sorted(other.hosts), other.allow_in_query, other.options)
 
 
-class SecretStore:
+class SecretStore(Records[Secret]):
+    _kind = Secret
+    _select = "SELECT * FROM secrets"
+
     def __init__(self, db: Database) -> None:
-        self._db = db
+        super().__init__(db)
         self.tokens = TokenStore(db)
         self.links = LinkStore(db)
 
@@ -188,57 +171,27 @@ class SecretStore:
         """
         async with self._db.transaction(secret.workspace):
             old = await self.get(secret.workspace, secret.audience, secret.name)
-            if old is None:
-                return await self._insert(secret)
-            if not old.has_reach_of(secret):
+            if old and old.has_reach_of(secret) and old.policy == secret.policy:
+                change = "UPDATE secrets SET owner = ?, ciphertext = ? WHERE id = ?"
+                await self._db.all(change, (secret.owner, secret.ciphertext, old.id))
+                await self.tokens.delete(old.id, NOBODY)
+                return old.id
+            accounts = await self.tokens.of_people(old.id) if old and old.has_reach_of(secret) else {}
+            if old:
                 await self.delete(old)
-                return await self._insert(secret)
-            if old.policy != secret.policy:
-                accounts = await self.tokens.of_people(old.id)
-                await self.delete(old)
-                secret_id = await self._insert(secret)
-                for holder, ciphertext in accounts.items():
-                    await self.tokens.put(secret_id, holder, ciphertext)
-                return secret_id
-            await self._db.all(
-                "UPDATE secrets SET owner = ?, ciphertext = ? WHERE id = ?", (secret.owner, secret.ciphertext, old.id)
-            )
-            await self.tokens.delete(old.id, NOBODY)
-            return old.id
-
-    async def _insert(self, secret: Secret) -> int:
-        rows = await self._db.all(
-            "INSERT INTO secrets"
-            " (workspace, audience, name, owner, hosts, allow_in_query, ciphertext, kind, options, policy)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
-            (
-                secret.workspace,
-                secret.audience,
-                secret.name,
-                secret.owner,
-                json.dumps(sorted(secret.hosts)),
-                int(secret.allow_in_query),
-                secret.ciphertext,
-                secret.kind,
-                secret.options.dump(),
-                secret.policy.dump(),
-            ),
-        )
-        return int(rows[0]["id"])
+            secret_id = await self._insert("secrets", as_row(secret) | {"hosts": json.dumps(sorted(secret.hosts))})
+            for holder, ciphertext in accounts.items():
+                await self.tokens.put(secret_id, holder, ciphertext)
+            return secret_id
 
     async def by_id(self, secret_id: int) -> Secret | None:
-        row = await self._db.one("SELECT * FROM secrets WHERE id = ?", (secret_id,))
-        return _secret(row) if row else None
+        return await self._first("id = ?", (secret_id,))
 
     async def get(self, workspace: str, audience: str, name: str) -> Secret | None:
-        row = await self._db.one(
-            "SELECT * FROM secrets WHERE workspace = ? AND audience = ? AND name = ?", (workspace, audience, name)
-        )
-        return _secret(row) if row else None
+        return await self._first("workspace = ? AND audience = ? AND name = ?", (workspace, audience, name))
 
     async def in_workspace(self, workspace: str) -> list[Secret]:
-        rows = await self._db.all("SELECT * FROM secrets WHERE workspace = ? ORDER BY name", (workspace,))
-        return [_secret(row) for row in rows]
+        return await self._where("workspace = ? ORDER BY name", (workspace,))
 
     async def delete(self, secret: Secret) -> None:
         await self._db.all("DELETE FROM secrets WHERE id = ?", (secret.id,))
@@ -251,12 +204,8 @@ class SecretStore:
         """Records that a person asks the admins for a secret. False if they did so within the last `seconds`."""
         now = time.time()
         await self._db.all("DELETE FROM secret_requests WHERE expires_at <= ?", (now,))
-        row = await self._db.one(
-            "INSERT INTO secret_requests (workspace, name, asker, expires_at) VALUES (?, ?, ?, ?)"
-            " ON CONFLICT (workspace, name, asker) DO NOTHING RETURNING name",
-            (workspace, name, asker, now + seconds),
-        )
-        return row is not None
+        request = {"workspace": workspace, "name": name, "asker": asker, "expires_at": now + seconds}
+        return await self._insert_once("secret_requests", request)
 
 
 def encrypted_in(database: Path) -> list[tuple[str, bytes]]:
@@ -266,19 +215,3 @@ def encrypted_in(database: Path) -> list[tuple[str, bytes]]:
             "SELECT 'the secret ' || name || ' of ' || workspace, ciphertext FROM secrets"
             " UNION ALL SELECT 'the Slack installation of ' || workspace, ciphertext FROM installations ORDER BY 1"
         ).fetchall()
-
-
-def _secret(row: Row) -> Secret:
-    return Secret(
-        workspace=row["workspace"],
-        audience=row["audience"],
-        name=row["name"],
-        owner=row["owner"],
-        hosts=tuple(json.loads(row["hosts"])),
-        allow_in_query=bool(row["allow_in_query"]),
-        ciphertext=bytes(row["ciphertext"]),
-        id=row["id"],
-        kind=row["kind"],
-        options=Options.model_validate_json(row["options"]),
-        policy=Policy.model_validate_json(row["policy"]),
-    )

@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 
 from tendril_bot.domain import CONTROLS, Call, Caller, Seen, Session, dm_audience
-from tendril_bot.store.database import Database, Row
 from tendril_bot.store.forms import decode, encode
 from tendril_bot.store.origins import holder
+from tendril_bot.store.tables import Records, Tables, as_row, inserting, trimming
 
 NOTES_KEPT = 5
 # The tables whose rows go when their session does.
@@ -64,31 +64,24 @@ _LEFTOVERS = (
 )
 
 
-class SessionStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+class SessionStore(Records[Session]):
+    _kind = Session
+    _select = "SELECT * FROM sessions"
 
     async def touch(self, caller: Caller) -> None:
-        session = caller.session
-        await self._db.all(
-            "INSERT INTO sessions (id, workspace, channel, thread, audience, active_at) VALUES (?, ?, ?, ?, ?, ?)"
-            " ON CONFLICT (id) DO UPDATE SET audience = excluded.audience, active_at = excluded.active_at",
-            (session.id, session.workspace, session.channel, session.thread, caller.audience, time.time()),
-        )
+        values = {"audience": caller.audience, "active_at": time.time()}
+        await self._put("sessions", {"id": caller.session.id}, values, only_new=as_row(caller.session))
 
     async def exists(self, session: Session) -> bool:
-        return await self._db.one("SELECT 1 FROM sessions WHERE id = ?", (session.id,)) is not None
+        return await self._db.has("SELECT 1 FROM sessions WHERE id = ?", (session.id,))
 
     async def history(self, session: Session) -> str | None:
-        row = await self._db.one("SELECT snapshot FROM histories WHERE session = ? AND snapshot != ''", (session.id,))
-        return None if row is None else row["snapshot"]
+        query = "SELECT snapshot FROM histories WHERE session = ? AND snapshot != ''"
+        return await self._db.value(query, (session.id,))
 
     async def save_history(self, session: Session, snapshot: str, seen: Seen | None = None) -> None:
-        await self._db.all(
-            "INSERT INTO histories (session, snapshot, seen) VALUES (?, ?, ?) ON CONFLICT (session)"
-            " DO UPDATE SET snapshot = excluded.snapshot, seen = coalesce(excluded.seen, histories.seen)",
-            (session.id, snapshot, encode(seen) if seen else None),
-        )
+        values = {"snapshot": snapshot, "seen": encode(seen)} if seen else {"snapshot": snapshot}
+        await self._put("histories", {"session": session.id}, values)
 
     async def seen(self, session: Session) -> Seen:
         row = await self._db.one("SELECT seen FROM histories WHERE session = ? AND seen IS NOT NULL", (session.id,))
@@ -96,20 +89,11 @@ class SessionStore:
 
     async def save_seen(self, session: Session, seen: Seen) -> None:
         """Counts messages as seen, and leaves the history as it is."""
-        await self._db.all(
-            "INSERT INTO histories (session, snapshot, seen) VALUES (?, '', ?)"
-            " ON CONFLICT (session) DO UPDATE SET seen = excluded.seen",
-            (session.id, encode(seen)),
-        )
+        await self._put("histories", {"session": session.id}, {"seen": encode(seen)}, only_new={"snapshot": ""})
 
     async def add_note(self, session: Session, text: str) -> None:
-        values = {"session": session.id, "text": json.dumps(text), "kept": NOTES_KEPT}
-        insert = "INSERT INTO notes (session, text) VALUES (:session, :text)"
-        trim = (
-            "DELETE FROM notes WHERE session = :session"
-            " AND id NOT IN (SELECT id FROM notes WHERE session = :session ORDER BY id DESC LIMIT :kept)"
-        )
-        await self._db.atomically((insert, values), (trim, values))
+        note = {"session": session.id, "text": json.dumps(text)}
+        await self._db.atomically(inserting("notes", note), trimming("notes", "session = :session", note, NOTES_KEPT))
 
     async def take_notes(self, session: Session) -> list[str]:
         rows = await self._db.all("DELETE FROM notes WHERE session = ? RETURNING id, text", (session.id,))
@@ -120,29 +104,25 @@ class SessionStore:
         values = {"session": session.id, "call": encode(call)}
         same = "SELECT id FROM runs WHERE session = :session AND call = :call"
         add = f"INSERT INTO runs (session, call) SELECT :session, :call WHERE NOT EXISTS ({same}) RETURNING id"
-        rows = await self._db.all(add, values) or await self._db.all(same, values)
-        return int(rows[0]["id"])
+        return await self._db.number(add, values) or await self._db.number(same, values)
 
     async def run(self, session: Session, run_id: int) -> Call | None:
         row = await self._db.one("SELECT call FROM runs WHERE session = ? AND id = ?", (session.id, run_id))
         return None if row is None else decode(Call, row["call"])
 
     async def idle_since(self, moment: float) -> list[Session]:
-        return _sessions(await self._db.all(f"SELECT * FROM sessions WHERE active_at < ? AND NOT {_BUSY}", (moment,)))
+        return await self._where(f"active_at < ? AND NOT {_BUSY}", (moment,))
 
     async def is_idle(self, session: Session, since: float) -> bool:
-        query = f"SELECT 1 FROM sessions WHERE id = ? AND active_at < ? AND NOT {_BUSY}"
-        return await self._db.one(query, (session.id, since)) is not None
+        return bool(await self._where(f"id = ? AND active_at < ? AND NOT {_BUSY}", (session.id, since)))
 
     async def private_to(self, workspace: str, user: str) -> list[Session]:
         """Their DMs, and sessions with no audience because their message was turned away before any turn."""
-        rows = await self._db.all(
-            "SELECT * FROM sessions WHERE workspace = ? AND channel != ?"
-            " AND (audience = ? OR (audience IS NULL AND EXISTS"
-            " (SELECT 1 FROM inbox WHERE session = sessions.id AND asker = ?)))",
+        return await self._where(
+            "workspace = ? AND channel != ? AND (audience = ? OR (audience IS NULL"
+            " AND EXISTS (SELECT 1 FROM inbox WHERE session = sessions.id AND asker = ?)))",
             (workspace, CONTROLS, dm_audience(user), user),
         )
-        return _sessions(rows)
 
     async def delete(self, sessions: Sequence[Session]) -> None:
         ids = ([session.id for session in sessions],)
@@ -152,15 +132,8 @@ class SessionStore:
         await self._db.atomically(*deletions, ("DELETE FROM sessions WHERE id IN ?", ids))
 
 
-def _sessions(rows: list[Row]) -> list[Session]:
-    return [Session(row["workspace"], row["channel"], row["thread"]) for row in rows]
-
-
-class ThreadStore:
+class ThreadStore(Tables):
     """Every rule compares message times, so an event that arrives late or twice changes nothing."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     async def addressed_by(self, session: Session, user: str, at: float, *, is_replayed: bool = False) -> None:
         """With `is_replayed`, what was said after `at` is about to be judged again, and so does not count yet."""
@@ -174,12 +147,11 @@ class ThreadStore:
         )
 
     async def is_partner(self, session: Session, user: str, at: float) -> bool:
-        row = await self._db.one(
+        return await self._db.has(
             "SELECT 1 FROM threads WHERE session = :session AND partner = :user"
             " AND :at > partner_since AND (partner_until IS NULL OR :at < partner_until)",
             {"session": session.id, "user": user, "at": at},
         )
-        return row is not None
 
     async def overheard(self, session: Session, person: str | None, at: float) -> None:
         """Notes a message that starts no turn. Another person's ends the exchange; a bot's (None) does not.
@@ -199,24 +171,18 @@ class ThreadStore:
 
     async def heard_at(self, session: Session) -> float:
         """Gives the time of the latest message that the model was not given when it came."""
-        row = await self._db.one("SELECT heard_at FROM threads WHERE session = ?", (session.id,))
-        return 0 if row is None else float(row["heard_at"])
+        return await self._db.value("SELECT heard_at FROM threads WHERE session = ?", (session.id,)) or 0
 
 
-class FileStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class FileStore(Tables):
     async def digests(self, session: Session) -> dict[tuple[str, bytes], str]:
         """Gives the digest of each of a session's files, by folder and path."""
         rows = await self._db.all("SELECT folder, path, sha256 FROM files WHERE session = ?", (session.id,))
         return {(folder, path): sha256 for folder, path, sha256 in rows}
 
     async def read(self, session: Session, folder: str, path: bytes) -> bytes | None:
-        row = await self._db.one(
-            "SELECT content FROM files WHERE session = ? AND folder = ? AND path = ?", (session.id, folder, path)
-        )
-        return None if row is None else bytes(row["content"])
+        query = "SELECT content FROM files WHERE session = ? AND folder = ? AND path = ?"
+        return await self._db.value(query, (session.id, folder, path))
 
     async def write(self, session: Session, folder: str, path: bytes, content: bytes, sha256: str) -> None:
         """Stores a file, unless its session has been deleted meanwhile."""
@@ -233,10 +199,7 @@ class FileStore:
         )
 
 
-class Cleanup:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Cleanup(Tables):
     async def delete_person(self, workspace: str, user: str) -> None:
         """Deletes their welcomes, their connected accounts, and the consent that they gave for themselves."""
         values = {"workspace": workspace, "user": user}

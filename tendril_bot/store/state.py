@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from tendril_bot.domain import Tool
-from tendril_bot.store.database import Database
+from tendril_bot.store.tables import Tables
 
 _SCOPE = "workspace = :workspace AND tool_id = :tool_id AND place = :place"
 _DELETE = f"DELETE FROM tool_state WHERE {_SCOPE} AND key = :key"
@@ -15,10 +15,7 @@ _SET = (
 )
 
 
-class StateStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class StateStore(Tables):
     async def of(self, tool: Tool, place: str) -> dict[str, str]:
         rows = await self._db.all(f"SELECT key, value FROM tool_state WHERE {_SCOPE}", _scope(tool, place))
         return {json.loads(key): value for key, value in rows}

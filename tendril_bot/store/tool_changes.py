@@ -1,13 +1,12 @@
 """Writes tools and their versions. The caller holds a transaction around steps that belong together."""
 
-import json
 import time
 from dataclasses import dataclass, field
 
 from tendril_bot.domain import Caller, Definition, Json, Kind, Session, Tool, VersionStatus
 from tendril_bot.domain.tools import ONE_OFF
-from tendril_bot.store.database import Database, Row, Statement
-from tendril_bot.store.forms import encode
+from tendril_bot.store.database import Row, Statement
+from tendril_bot.store.tables import Tables, as_row, trimming
 from tendril_bot.store.tools import SEARCH_KEY, marking_changed
 
 HOLDS_NAME = "removed_at IS NULL AND shared_as IS NULL"
@@ -29,20 +28,15 @@ class NewVersion:
     replaces: int | None = None
 
 
-class ToolWriter:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class ToolWriter(Tables):
     async def add_draft(self, caller: Caller, new: NewVersion) -> int:
         """Adds a version, and its tool if need be. The draft takes the place of its session's earlier ones."""
         tool_id = await self._claim_name(caller, new.audience, new.definition.name)
-        values = vars(new) | {
+        values = as_row(new) | {
             "tool": tool_id,
             "author": caller.person.id,
             "session": caller.session.id,
             "now": time.time(),
-            "definition": encode(new.definition),
-            "extras": json.dumps(new.extras),
         }
         end_trial = "UPDATE versions SET on_trial = 0 WHERE tool_id = :tool AND on_trial = 1 AND session = :session"
         insert = (
@@ -82,14 +76,10 @@ class ToolWriter:
 
     async def trim_one_offs(self, session: Session, keep: int) -> None:
         """Deletes all but the newest one-offs of a session."""
-        values = {"session": session.id, "keep": keep}
-        theirs = "FROM versions WHERE tool_id IN (SELECT id FROM tools WHERE session = :session)"
-        older = f"DELETE {theirs} AND id NOT IN (SELECT id {theirs} ORDER BY id DESC LIMIT :keep)"
-        emptied = (
-            "DELETE FROM tools WHERE session = :session"
-            " AND NOT EXISTS (SELECT 1 FROM versions WHERE tool_id = tools.id)"
-        )
-        await self._db.atomically((older, values), (emptied, values))
+        values = {"session": session.id}
+        older = trimming("versions", "tool_id IN (SELECT id FROM tools WHERE session = :session)", values, keep)
+        is_emptied = "session = :session AND NOT EXISTS (SELECT 1 FROM versions WHERE tool_id = tools.id)"
+        await self._db.atomically(older, (f"DELETE FROM tools WHERE {is_emptied}", values))
 
     async def pin_packages(self, tool: Tool, packages: str) -> None:
         sql = "UPDATE versions SET packages = ? WHERE id = ? AND packages IS NULL"
@@ -142,14 +132,12 @@ class ToolWriter:
 
     async def _claim_name(self, caller: Caller, audience: str, name: str) -> int:
         """Returns the id of the tool that has this name in this audience, and adds the tool if there is none."""
-        key = (caller.workspace, audience, name)
-        find = f"SELECT id FROM tools WHERE workspace = ? AND audience = ? AND name = ? AND {HOLDS_NAME}"
-        if row := await self._db.one(find, key):
-            return int(row["id"])
+        values = {"workspace": caller.workspace, "audience": audience, "name": name}
+        same = f"workspace = :workspace AND audience = :audience AND name = :name AND {HOLDS_NAME}"
+        if tool_id := await self._db.number(f"SELECT id FROM tools WHERE {same}", values):
+            return tool_id
         session = caller.session.id if audience.startswith(ONE_OFF) else None
-        add = "INSERT INTO tools (workspace, audience, name, session) VALUES (?, ?, ?, ?) RETURNING id"
-        [row] = await self._db.all(add, (*key, session))
-        return int(row["id"])
+        return await self._insert("tools", values | {"session": session})
 
     async def _change(self, tool_id: int, *statements: Statement) -> list[list[Row]]:
         """Runs statements that change a tool, tells search of it, and gives their rows."""

@@ -6,19 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tendril_bot.domain import PROVIDED, Caller, Definition, Json, Tool
-from tendril_bot.store.database import Database, Parameters, Row, Statement
-from tendril_bot.store.forms import decode
+from tendril_bot.domain import PROVIDED, Caller, Json, Tool
+from tendril_bot.store.database import Parameters, Row, Statement
+from tendril_bot.store.tables import Records, Tables, as_row, from_row, trimming
 
 # The tools that are in the registry. One that has a session is a one-off.
 LIVE = "t.removed_at IS NULL AND t.shared_as IS NULL AND t.session IS NULL"
-# A private tool that was shared is disabled or removed along with the tool that it became.
-SELECT = """
-    SELECT v.*, t.workspace, t.audience, coalesce(t.owner, v.author) AS owner, v.id = t.current_version AS is_current,
-        t.disabled + coalesce(shared.disabled, 0) AS disabled, coalesce(t.removed_at, shared.removed_at) AS removed_at
-    FROM versions v JOIN tools t ON t.id = v.tool_id LEFT JOIN tools shared ON shared.id = t.shared_as
-"""
-
 ERROR_CHARS = 500
 
 
@@ -69,55 +62,37 @@ class Stored:
     code: bytes | None = None
 
 
-def _stored(row: Row) -> Stored:
-    same = ("workspace", "audience", "owner", "author", "created_at", "sha256", "status", "packages", "kind", "held")
-    tool = Tool(
-        id=row["tool_id"],
-        version_id=row["id"],
-        version=row["number"],
-        definition=decode(Definition, row["definition"]),
-        is_current=bool(row["is_current"]),
-        disabled=bool(row["disabled"]),
-        **{column: row[column] for column in same},
-    )
-    return Stored(
-        tool,
-        session=row["session"],
-        folder=row["folder"],
-        extras=json.loads(row["extras"]),
-        on_trial=bool(row["on_trial"]),
-        removed=row["removed_at"] is not None,
-        replaces=row["replaces"],
-        shared_from=row["shared_from"],
-        code=row["code"],
-    )
+class ToolReader(Records[Stored]):
+    # A private tool that was shared is disabled or removed along with the tool that it became.
+    _select = """
+        SELECT v.*, t.workspace, t.audience, coalesce(t.owner, v.author) AS owner,
+            v.id = t.current_version AS is_current, t.disabled + coalesce(shared.disabled, 0) AS disabled,
+            coalesce(t.removed_at, shared.removed_at) IS NOT NULL AS removed
+        FROM versions v JOIN tools t ON t.id = v.tool_id LEFT JOIN tools shared ON shared.id = t.shared_as
+    """
 
-
-class ToolReader:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
-    async def _select(self, where: str, parameters: Parameters) -> list[Stored]:
-        return [_stored(row) for row in await self._db.all(f"{SELECT} WHERE {where}", parameters)]
+    def _read(self, row: Row) -> Stored:
+        tool = from_row(Tool, row, id=row["tool_id"], version_id=row["id"], version=row["number"])
+        return from_row(Stored, row, tool=tool)
 
     async def versions(self, ids: Sequence[int]) -> list[Stored]:
         """In the order given, without those that no longer exist."""
-        found = await self._select("v.id IN ?", (list(ids),))
+        found = await self._where("v.id IN ?", (list(ids),))
         by_id = {stored.tool.version_id: stored for stored in found}
         return [by_id[version_id] for version_id in ids if version_id in by_id]
 
     async def version(self, version_id: int) -> Stored | None:
-        return next(iter(await self.versions([version_id])), None)
+        return await self._first("v.id = ?", (version_id,))
 
     async def history(self, tool_id: int) -> list[Stored]:
-        return await self._select("v.tool_id = ? ORDER BY v.number DESC", (tool_id,))
+        return await self._where("v.tool_id = ? ORDER BY v.number DESC", (tool_id,))
 
     async def current(self, tool_id: int) -> Stored | None:
-        return next(iter(await self._select("t.id = ? AND v.id = t.current_version", (tool_id,))), None)
+        return await self._first("t.id = ? AND v.id = t.current_version", (tool_id,))
 
     async def named(self, caller: Caller, name: str) -> list[Stored]:
         """The current versions of this name that the caller sees, and those on trial in the caller's session."""
-        return await self._select(
+        return await self._where(
             f"t.workspace = :workspace AND t.name = :name AND {LIVE} AND {seen_by('t.audience')}"
             " AND (v.id = t.current_version OR (v.on_trial = 1 AND v.session = :session))",
             scope(caller) | {"name": name},
@@ -126,11 +101,11 @@ class ToolReader:
     async def one_off(self, caller: Caller, name: str) -> Stored | None:
         """Returns the newest one-off of this name in the caller's session."""
         where = "t.session = ? AND t.name = ? ORDER BY v.number DESC LIMIT 1"
-        return next(iter(await self._select(where, (caller.session.id, name))), None)
+        return await self._first(where, (caller.session.id, name))
 
     async def removed(self, caller: Caller, name: str) -> list[Stored]:
         """The last current version of each removed tool of this name, the most recently removed first."""
-        return await self._select(
+        return await self._where(
             f"t.workspace = :workspace AND t.name = :name AND {seen_by('t.audience')} AND t.removed_at IS NOT NULL"
             " AND v.id = t.current_version ORDER BY t.removed_at DESC",
             scope(caller) | {"name": name},
@@ -138,7 +113,7 @@ class ToolReader:
 
     async def all_current(self, caller: Caller) -> list[Stored]:
         """Returns the current version of each tool that the caller sees, apart from the provided ones."""
-        return await self._select(
+        return await self._where(
             f"t.workspace = :workspace AND {LIVE} AND {seen_by('t.audience')} AND v.id = t.current_version"
             f" AND t.audience != '{PROVIDED}' ORDER BY t.name, t.audience",
             scope(caller),
@@ -147,10 +122,10 @@ class ToolReader:
     async def workspaces(self) -> list[str]:
         """Gives the workspaces that have tools of their own."""
         query = "SELECT DISTINCT workspace FROM tools WHERE audience != ? AND removed_at IS NULL ORDER BY workspace"
-        return [workspace for (workspace,) in await self._db.all(query, (PROVIDED,))]
+        return await self._db.column(query, (PROVIDED,))
 
     async def provided(self, workspace: str) -> list[Stored]:
-        return await self._select(
+        return await self._where(
             f"t.workspace = ? AND t.audience = ? AND {LIVE} AND v.id = t.current_version", (workspace, PROVIDED)
         )
 
@@ -161,11 +136,12 @@ class ToolReader:
             " AND replace(replace(v.packages, :pinned, ''), :bare, '') != v.packages LIMIT 1"
         )
         values = {"workspace": workspace, "pinned": f":{package}@", "bare": f':{package}"'}
-        return await self._db.one(query, values) is not None
+        return await self._db.has(query, values)
 
     async def names_ever_used(self, workspace: str) -> set[str]:
-        rows = await self._db.all("SELECT name FROM tools WHERE workspace = ? AND session IS NULL", (workspace,))
-        return {row["name"] for row in rows}
+        return set(
+            await self._db.column("SELECT name FROM tools WHERE workspace = ? AND session IS NULL", (workspace,))
+        )
 
     async def listing(self, caller: Caller) -> list[tuple[str, str, int]]:
         """Name, audience and version id of each tool that the caller sees, by name."""
@@ -203,10 +179,7 @@ class Health:
         )
 
 
-class HealthLog:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class HealthLog(Tables):
     async def record(self, caller: Caller, tool: Tool, ok: bool, error: str) -> None:
         run = {"version": tool.version_id, "audience": caller.audience, "now": time.time()}
         if not ok:
@@ -237,7 +210,7 @@ class HealthLog:
 
     async def vote(self, caller: Caller, tool: Tool, key: str, *, is_down: bool) -> bool:
         """Records a thumbs-down or takes it back. Gives True for the first thumbs-down with this key."""
-        vote = {"version": tool.version_id, "key": key, "is_down": int(is_down), "audience": caller.audience}
+        vote = {"version": tool.version_id, "key": key, "is_down": is_down, "audience": caller.audience}
         change = "UPDATE votes SET is_down = :is_down WHERE version_id = :version AND key = :key RETURNING key"
         if await self._db.one(change, vote) or not is_down:
             return False
@@ -281,36 +254,27 @@ class Example:
     origins: frozenset[str]
 
 
-class ExampleStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class ExampleStore(Tables):
     async def add(self, tool_id: int, audience: str, example: Example, keep: int) -> None:
         """Adds arguments that are not there yet, and keeps only the newest ones of that audience."""
-        values = {
+        values = as_row(example) | {
             "tool": tool_id,
             "audience": audience,
             "args": json.dumps(example.args, sort_keys=True),
-            "origins": json.dumps(sorted(example.origins)),
-            "keep": keep,
         }
-        theirs = "FROM examples WHERE tool_id = :tool AND audience = :audience"
+        theirs = "tool_id = :tool AND audience = :audience"
         add = (
             "INSERT INTO examples (tool_id, audience, args, origins) SELECT id, :audience, :args, :origins FROM tools"
-            f" WHERE id = :tool AND NOT EXISTS (SELECT 1 {theirs} AND args = :args) RETURNING id"
+            f" WHERE id = :tool AND NOT EXISTS (SELECT 1 FROM examples WHERE {theirs} AND args = :args) RETURNING id"
         )
-        trim = f"DELETE {theirs} AND id NOT IN (SELECT id {theirs} ORDER BY id DESC LIMIT :keep)"
-        await self._db.atomically((trim, values), guard=(add, values))
+        await self._db.atomically(trimming("examples", theirs, values, keep), guard=(add, values))
 
     async def of(self, tool_ids: Sequence[int], audiences: Sequence[str]) -> dict[int, list[Example]]:
         """Returns the arguments that these audiences saw, by tool id, newest first."""
-        rows = await self._db.all(
-            "SELECT tool_id, args, origins FROM examples WHERE tool_id IN ? AND audience IN ? ORDER BY id DESC",
-            (list(tool_ids), list(audiences)),
-        )
+        query = "SELECT * FROM examples WHERE tool_id IN ? AND audience IN ? ORDER BY id DESC"
         examples = defaultdict(list)
-        for tool_id, args, origins in rows:
-            examples[tool_id].append(Example(json.loads(args), frozenset(json.loads(origins))))
+        for row in await self._db.all(query, (list(tool_ids), list(audiences))):
+            examples[row["tool_id"]].append(from_row(Example, row))
         return examples
 
     async def clear(self, tool_id: int) -> None:

@@ -3,16 +3,14 @@
 from datetime import UTC, datetime, timedelta
 
 from tendril_bot.domain import Caller, Usage
-from tendril_bot.store.database import Database, Statement
+from tendril_bot.store.database import Statement
+from tendril_bot.store.tables import Tables
 
 # How far back Home and `/tendril usage` look.
 REPORT_DAYS = 30
 
 
-class UsageStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class UsageStore(Tables):
     async def add(self, caller: Caller, usage: Usage) -> None:
         await self._db.all(
             'INSERT INTO usage (workspace, day, "user", model_calls, tokens, dollars) VALUES (?, ?, ?, ?, ?, ?)'

@@ -54,7 +54,7 @@ async def settled_firings(bot, at_least=0):
         while True:
             [count] = await store.one(firings)
             [left] = await store.one(unfinished)
-            is_idle = not left and not await store.deliveries.pending()
+            is_idle = not left and not await store.has("SELECT 1 FROM outbox WHERE place IS NULL")
             if count >= at_least and is_idle and [count] == list(await store.one(firings)):
                 return count
             await asyncio.sleep(0.05)

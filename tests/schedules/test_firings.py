@@ -224,7 +224,7 @@ async def test_a_person_is_answered_while_2000_due_schedules_wait(world, slack, 
                 message = replace(
                     first.message, session=replace(first.session, thread=f"1.{number}"), user=owners[number % 100]
                 )
-                await store.schedules.add(replace(first, message=message, next_at=1), limit=20)
+                await store.schedules.add(replace(first, message=message, next_at=1))
         await slack.until(lambda: model.open_streams)
         assert (await bot.ask(slack.bob, slack.random, "anyone?")).markdown == "Here."
     assert not [each for each in slack.messages(slack.general) if "Hello." in each.shown]

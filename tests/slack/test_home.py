@@ -11,6 +11,7 @@ import pytest
 from tendril_bot.consent.approvals import NeedsApproval
 from tendril_bot.domain import Ask, Caller, Message, Person, Session, Usage
 from tendril_bot.running.context import AskPeople, RunContext
+from tendril_bot.schedules.planning import Wish
 from tendril_bot.services import open_services
 from tests.slack.team import HOSTILE, change, make, press_in_home, said
 
@@ -124,7 +125,8 @@ async def fill_workspace(world, folder):
             await services.budgets.spend(Caller(caller.session, Person(f"U0{number}")), Usage(1, 2 + number))
             for action in ("started", "ran"):
                 await services.audit.record_run(caller, action, tool, secrets=[secret], without_model=True)
-            await services.schedules.create(caller, prompt=f"{number} {HOSTILE}{'語' * 3000}", cron="0 9 1 1 *")
+            wish = Wish(prompt=f"{number} {HOSTILE}{'語' * 3000}", cron="0 9 1 1 *")
+            await services.schedules.add(caller, (await services.schedules.plan(caller, wish)).schedule)
             with pytest.raises(NeedsApproval) as waiting:
                 await services.runner.execute(
                     tool, {}, RunContext(caller, AskPeople(Message(caller.session, "", slack.admin, Ask(""))))

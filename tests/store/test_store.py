@@ -32,7 +32,7 @@ from tendril_bot.domain.sources import (
 )
 from tendril_bot.slack.delivery.outbox import Address
 from tendril_bot.store.audit import BATCH_ROWS
-from tendril_bot.store.deliveries import Post
+from tendril_bot.store.deliveries import Delivery, Post
 from tendril_bot.store.forms import decode_message
 from tendril_bot.store.store import open_store
 
@@ -88,7 +88,7 @@ async def test_a_message_is_answered_once(db):
     answer = Address.of(message).delivery_of(Post(message={"text": "hello", "blocks": []}))
     stored = await asyncio.gather(*(db.deliveries.add([answer], message_id) for _ in range(3)))
     assert sorted(map(len, stored)) == [0, 0, 1]
-    assert [delivery.payload for delivery in await db.deliveries.pending()] == [answer.payload]
+    assert [Delivery.of(row).payload for row in await db.all("SELECT * FROM outbox")] == [answer.payload]
 
 
 async def test_a_transaction_is_all_or_nothing_and_its_actions_wait_for_the_commit(db):
