@@ -10,7 +10,7 @@ from tendril_bot.registry import check_args
 from tendril_bot.registry.lifecycle import NOW_FAILS
 from tendril_bot.running.context import AskPeople, CheckSkipped, RunContext
 from tendril_bot.services import Services
-from tendril_bot.store.tools import Example
+from tendril_bot.store.tool_runs import Example
 
 # With these, all three kept calls fit in one block of a card.
 ARGS_CHARS = 200

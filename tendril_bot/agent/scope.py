@@ -37,7 +37,7 @@ from tendril_bot.registry import UnknownTool
 from tendril_bot.sandbox import Folder
 from tendril_bot.secrets.errors import MissingSecrets
 from tendril_bot.services import Services
-from tendril_bot.store.tools import Example
+from tendril_bot.store.tool_runs import Example
 
 DETAIL_CHARS = 250
 ATTEMPTS_LISTED = 6

@@ -9,8 +9,8 @@ import typer
 
 from tendril_bot.cli.context import AsJson, Workspace, operate, start
 from tendril_bot.domain import LOCAL_WORKSPACE, Caller, Json, Refusal
-from tendril_bot.domain.period import Period
 from tendril_bot.domain.text import as_csv, count
+from tendril_bot.domain.when import Period
 from tendril_bot.local.screen import remark, say, say_json, say_table, say_verbatim
 
 if TYPE_CHECKING:

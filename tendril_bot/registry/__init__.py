@@ -4,7 +4,7 @@ from tendril_bot.registry.catalog import UnknownTool
 from tendril_bot.registry.definition import check_args, clean_code, parse_args, parse_definition
 from tendril_bot.registry.exchange import ExportReport, ImportReport
 from tendril_bot.registry.registry import Registry
-from tendril_bot.store.tools import Health
+from tendril_bot.store.tool_runs import Health
 
 __all__ = [
     "ExportReport",

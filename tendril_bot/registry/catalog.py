@@ -12,7 +12,8 @@ from tendril_bot.registry.search.text import words
 from tendril_bot.registry.sources import Sources
 from tendril_bot.settings import Settings
 from tendril_bot.store.store import Store
-from tendril_bot.store.tools import Health, Stored
+from tendril_bot.store.tool_runs import Health
+from tendril_bot.store.tools import Stored
 
 NEAREST_NAMES = 3
 GONE = "That version of the tool is not available here. Search for the tool by name."

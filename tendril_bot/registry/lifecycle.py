@@ -14,8 +14,8 @@ from tendril_bot.registry.search.finder import Search
 from tendril_bot.registry.sources import PortableTool, check_code
 from tendril_bot.settings import Settings
 from tendril_bot.store.store import Store
-from tendril_bot.store.tool_changes import NewVersion
-from tendril_bot.store.tools import SEARCH_KEY, Example, ExampleStore, Stored
+from tendril_bot.store.tool_runs import Example, ExampleStore
+from tendril_bot.store.tools import SEARCH_KEY, NewVersion, Stored
 
 KEPT = 3
 MAX_KEPT_CHARS = 4000

@@ -17,8 +17,7 @@ from tendril_bot.domain import AUDIENCE_PATTERN, EVERYONE, ID_PATTERN, OPERATOR,
 from tendril_bot.domain.text import clip, well_formed
 from tendril_bot.registry.definition import parse_definition
 from tendril_bot.settings import Settings
-from tendril_bot.store.tool_changes import NewVersion
-from tendril_bot.store.tools import Stored
+from tendril_bot.store.tools import NewVersion, Stored
 
 INDEX = "index.json"
 PRIVATE = "private"

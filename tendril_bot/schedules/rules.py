@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tendril_bot.domain import Caller, Refusal, Tool, dm_audience
 from tendril_bot.domain.text import count
-from tendril_bot.domain.when.on_webhook import HOOKS_PATH
+from tendril_bot.domain.when import HOOKS_PATH
 from tendril_bot.registry import Registry
 from tendril_bot.running.runner import Runner
 from tendril_bot.schedules.firings import Firings
@@ -12,8 +12,7 @@ from tendril_bot.schedules.planning import Planner, SchedulePlan, Wish, next_tim
 from tendril_bot.schedules.timing import backlog, describe
 from tendril_bot.secrets.vault import Vault
 from tendril_bot.settings import Settings
-from tendril_bot.store.firings import FiringRecord
-from tendril_bot.store.schedules import PauseReason, Schedule, schedule_key
+from tendril_bot.store.schedules import FiringRecord, PauseReason, Schedule, schedule_key
 from tendril_bot.store.store import Store
 
 FIRINGS_LISTED = 20

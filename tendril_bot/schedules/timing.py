@@ -10,8 +10,7 @@ from cronsim import CronSim, CronSimError
 from tendril_bot.domain import Json, Refusal, Tool
 from tendril_bot.domain.text import compact, count, one_line, well_formed
 from tendril_bot.domain.when import At, Cron
-from tendril_bot.store.firings import FiringRecord
-from tendril_bot.store.schedules import PauseReason, Schedule
+from tendril_bot.store.schedules import FiringRecord, PauseReason, Schedule
 
 MAX_CRON_CHARS = 300
 MAX_TIME_CHARS = 64

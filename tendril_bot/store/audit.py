@@ -9,8 +9,8 @@ from typing import Any
 
 from tendril_bot.domain import EVERYONE, PROVIDED, Caller, Json, Tool
 from tendril_bot.domain.people import WebAddress
-from tendril_bot.domain.period import Period
 from tendril_bot.domain.tools import ONE_OFF
+from tendril_bot.domain.when import Period
 from tendril_bot.store.database import Row, Statement
 from tendril_bot.store.secrets import Secret
 from tendril_bot.store.tables import Tables, from_row

@@ -10,8 +10,7 @@ import psycopg
 from psycopg import AsyncConnection
 
 from tendril_bot.domain import Refusal
-from tendril_bot.store.pipeline import storable
-from tendril_bot.store.postgres import connect, definitions, migrate
+from tendril_bot.store.postgres import connect, definitions, migrate, storable
 
 BATCH_ROWS = 100
 

@@ -1,4 +1,4 @@
-"""Stored schedules: a message, and when to submit it."""
+"""Stored schedules, each a message and when to submit it, and their firings: one for each time or event."""
 
 import json
 import secrets
@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tendril_bot.domain import PROVIDED, Caller, Json, Message, Person, Session, is_person
+from tendril_bot.domain.sources import Firing, FromReplay
 from tendril_bot.domain.when import At, Cron, OnWebhook, Trigger, When, parse_trigger
 from tendril_bot.store.database import Row
-from tendril_bot.store.forms import decode_message, encode
-from tendril_bot.store.tables import Records, from_row, trimming
+from tendril_bot.store.forms import decode, decode_message, encode
+from tendril_bot.store.tables import Records, Tables, from_row, trimming
 
 # The `next_at` of a trigger, which the clock never fires.
 NEVER = 1e11
@@ -28,6 +29,11 @@ _IS_IDLE = (
     " AND NOT EXISTS (SELECT 1 FROM firings WHERE state = 'waiting' AND schedule_id = schedules.id)"
 )
 _COUNT = "(SELECT count(*) FROM firings WHERE state = '{}' AND schedule_id = schedules.id)"
+
+# "waiting" is for a card. "held" and "failed" wait for a replay.
+FiringState = Literal["held", "started", "waiting", "done", "failed", "stopped"]
+
+_REPLAYABLE = "schedule_id = ? AND state IN ('held', 'failed')"
 
 
 @dataclass(frozen=True)
@@ -288,3 +294,96 @@ def _values(schedule: Schedule) -> dict[str, Any]:
         "hook": (schedule.hook or secrets.token_urlsafe(16)) if is_webhook else None,
         "newer": schedule.newer,
     }
+
+
+@dataclass(frozen=True)
+class FiringRecord:
+    state: FiringState
+    due: float
+    thread: str
+    detail: str
+
+
+class FiringStore(Tables):
+    async def record(
+        self,
+        firing: Message,
+        state: FiringState,
+        detail: str = "",
+        *,
+        alias: str | None = None,
+        is_counted: bool = False,
+        approval_id: int | None = None,
+    ) -> None:
+        """Adds a firing, or changes how it stands."""
+        source = firing.first_source
+        assert isinstance(source, Firing)
+        standing = {
+            "state": state,
+            "source": None if state in ("done", "stopped") else encode(FromReplay(source)),
+            "approval_id": approval_id,
+            "detail": detail,
+            "changed_at": time.time(),
+        }
+        thread = firing.posting.thread or firing.session.thread
+        first = {"alias": alias, "thread": thread, "due": source.due, "is_counted": is_counted}
+        await self._put("firings", {"schedule_id": source.schedule_id, "root": firing.root}, standing, only_new=first)
+
+    async def state(self, firing: Message) -> FiringState | None:
+        query = "SELECT state FROM firings WHERE schedule_id = ? AND root = ?"
+        return await self._db.value(query, (firing.schedule_id, firing.root))
+
+    async def is_known(self, firing: Message, alias: str | None = None) -> bool:
+        """The inbox alone knows the firings of formats up to 13."""
+        values = {"schedule": firing.schedule_id, "root": firing.root, "alias": alias}
+        return await self._db.has(
+            "SELECT 1 FROM firings WHERE schedule_id = :schedule AND root = :root"
+            " UNION SELECT 1 FROM firings WHERE schedule_id = :schedule AND alias = :alias"
+            " UNION SELECT 1 FROM inbox WHERE workspace = :workspace AND key = :root",
+            values | {"workspace": firing.session.workspace},
+        )
+
+    async def count_since(self, schedule_id: int, moment: float) -> int:
+        """Counts those that the rate caps are about."""
+        query = "SELECT count(*) FROM firings WHERE schedule_id = ? AND due > ? AND is_counted = 1"
+        return await self._db.number(query, (schedule_id, moment))
+
+    async def count_held(self, schedule_id: int) -> int:
+        query = "SELECT count(*) FROM firings WHERE state = 'held' AND schedule_id = ?"
+        return await self._db.number(query, (schedule_id,))
+
+    async def latest(self, schedule_id: int, limit: int) -> list[FiringRecord]:
+        rows = await self._db.all(
+            "SELECT state, due, thread, detail FROM firings WHERE schedule_id = ? ORDER BY id DESC LIMIT ?",
+            (schedule_id, limit),
+        )
+        return [FiringRecord(*row) for row in rows]
+
+    async def replayable(self, schedule_id: int) -> list[tuple[str, Firing]]:
+        """Gives the root and the source of each, oldest first."""
+        rows = await self._db.all(f"SELECT root, source FROM firings WHERE {_REPLAYABLE} ORDER BY id", (schedule_id,))
+        return [(row["root"], decode(FromReplay, row["source"]).first) for row in rows]
+
+    async def discard(self, schedule_id: int) -> None:
+        changes = "state = 'stopped', source = NULL, detail = 'It was discarded.'"
+        await self._db.all(f"UPDATE firings SET {changes} WHERE {_REPLAYABLE}", (schedule_id,))
+
+    async def follow_cards(self) -> None:
+        """Ends the firings whose cards were closed with no approval. One that nobody decided can be replayed."""
+        rows = await self._db.all(
+            "SELECT f.approval_id, a.state FROM firings f JOIN approvals a ON a.id = f.approval_id"
+            " WHERE f.state = 'waiting' AND a.state NOT IN ('waiting', 'approved', 'used')"
+        )
+        for approval_id, verdict in rows:
+            await self._db.all(
+                "UPDATE firings SET state = ?, detail = ? WHERE state = 'waiting' AND approval_id = ?",
+                ("failed" if verdict == "expired" else "stopped", f"Its card was closed: {verdict}.", approval_id),
+            )
+
+    async def delete_old(self, before: float) -> None:
+        """Held events stay for as long as their schedule does."""
+        await self._db.all(
+            "DELETE FROM firings WHERE changed_at < ?"
+            " AND (state != 'held' OR schedule_id NOT IN (SELECT id FROM schedules))",
+            (before,),
+        )

@@ -14,23 +14,20 @@ from tendril_bot.store.consents import ConsentStore
 from tendril_bot.store.database import Database, Driver
 from tendril_bot.store.deliveries import DeliveryStore, PostStore
 from tendril_bot.store.facts import FactStore
-from tendril_bot.store.firings import FiringStore
-from tendril_bot.store.installations import InstallationStore, WelcomeStore
 from tendril_bot.store.mcp import McpStore
 from tendril_bot.store.messages import MessageStore
 from tendril_bot.store.origins import OriginStore
-from tendril_bot.store.owners import OwnerStore
 from tendril_bot.store.questions import QuestionStore
 from tendril_bot.store.replica import Replica
-from tendril_bot.store.schedules import ScheduleStore
+from tendril_bot.store.schedules import FiringStore, ScheduleStore
 from tendril_bot.store.search import PhraseStore
 from tendril_bot.store.secrets import SecretStore
 from tendril_bot.store.sessions import Cleanup, FileStore, SessionStore, ThreadStore
 from tendril_bot.store.sqlite import open_sqlite
-from tendril_bot.store.state import StateStore
-from tendril_bot.store.tool_changes import ToolWriter
-from tendril_bot.store.tools import HealthLog, ToolReader
+from tendril_bot.store.tool_runs import HealthLog, StateStore
+from tendril_bot.store.tools import ToolReader, ToolWriter
 from tendril_bot.store.usage import UsageStore
+from tendril_bot.store.workspaces import InstallationStore, OwnerStore, WelcomeStore
 from tendril_bot.store.writes import WriteStore
 
 

@@ -1,18 +1,19 @@
-"""Reads tools and their versions, with how each has run and the arguments that it worked with."""
+"""Tools and their versions."""
 
-import json
 import time
-from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
-from tendril_bot.domain import PROVIDED, Caller, Json, Tool
+from tendril_bot.domain import PROVIDED, Caller, Definition, Json, Kind, Session, Tool, VersionStatus
+from tendril_bot.domain.tools import ONE_OFF
 from tendril_bot.store.database import Parameters, Row, Statement
 from tendril_bot.store.tables import Records, Tables, as_row, from_row, trimming
 
 # The tools that are in the registry. One that has a session is a one-off.
 LIVE = "t.removed_at IS NULL AND t.shared_as IS NULL AND t.session IS NULL"
-ERROR_CHARS = 500
+HOLDS_NAME = "removed_at IS NULL AND shared_as IS NULL"
+# Search reads on from the last change and the last phrase that it saw, so this key makes their ids commit in order.
+SEARCH_KEY = "search"
 
 
 def seen_by(audience_column: str) -> str:
@@ -27,10 +28,6 @@ def scope(caller: Caller) -> Json:
         "sees_all": caller.sees_all,
         "session": caller.session.id,
     }
-
-
-# Search reads on from the last change and the last phrase that it saw, so this key makes their ids commit in order.
-SEARCH_KEY = "search"
 
 
 def marking_changed(condition: str, parameters: Parameters) -> list[Statement]:
@@ -158,124 +155,145 @@ class ToolReader(Records[Stored]):
 
 
 @dataclass(frozen=True)
-class Health:
-    runs: int = 0
-    successes: int = 0
-    last_used: float | None = None
-    last_error: str | None = None
-    thumbs_down: int = 0
-
-    @property
-    def share_ok(self) -> float:
-        """A run whose answer got a thumbs-down does not count as a success."""
-        return max(self.successes - self.thumbs_down, 0) / self.runs
-
-    def _plus(self, row: Row) -> "Health":
-        return Health(
-            self.runs + row["runs"],
-            self.successes + row["successes"],
-            max(self.last_used or 0, row["last_used"]),
-            row["last_error"] or self.last_error,
-        )
+class NewVersion:
+    audience: str
+    definition: Definition
+    sha256: str
+    folder: str
+    packages: str | None
+    extras: Json = field(default_factory=dict)
+    shared_from: int | None = None
+    kind: Kind = "script"
+    # The source, where there is no folder.
+    code: bytes | None = None
+    # The version that it was edited from, until releasing it records the one that it really replaced.
+    replaces: int | None = None
 
 
-class HealthLog(Tables):
-    async def record(self, caller: Caller, tool: Tool, ok: bool, error: str) -> None:
-        run = {"version": tool.version_id, "audience": caller.audience, "now": time.time()}
-        if not ok:
-            await self._count(run, failed=1, error=error[:ERROR_CHARS])
-            return
-        # Most runs follow a success. They change nothing that search knows, so one statement will do.
-        was_healthy = await self._db.one(
-            "UPDATE health SET runs = runs + 1, successes = successes + 1, last_used = :now"
-            " WHERE version_id = :version AND audience = :audience AND failures_in_a_row = 0 RETURNING runs",
-            run,
-        )
-        if not was_healthy:
-            await self._count(run, failed=0, error=None)
+class ToolWriter(Tables):
+    """The caller holds a transaction around steps that belong together."""
 
-    async def _count(self, run: Json, failed: int, error: str | None) -> None:
-        values = run | {"failed": failed, "error": error, "error_at": run["now"] if failed else None}
-        count = (
-            "INSERT INTO health"
-            " (version_id, audience, runs, successes, failures_in_a_row, last_used, last_error, last_error_at)"
-            " SELECT id, :audience, 1, 1 - :failed, :failed, :now, :error, :error_at FROM versions WHERE id = :version"
-            " ON CONFLICT (version_id, audience) DO UPDATE SET runs = health.runs + 1,"
-            " successes = health.successes + excluded.successes, last_used = excluded.last_used,"
-            " failures_in_a_row = (health.failures_in_a_row + 1) * excluded.failures_in_a_row,"
-            " last_error = coalesce(excluded.last_error, health.last_error),"
-            " last_error_at = coalesce(excluded.last_error_at, health.last_error_at)"
-        )
-        await self._db.atomically((count, values), *marking_changed("v.id = :version", run), keys=[SEARCH_KEY])
-
-    async def vote(self, caller: Caller, tool: Tool, key: str, *, is_down: bool) -> bool:
-        """Records a thumbs-down or takes it back. Gives True for the first thumbs-down with this key."""
-        vote = {"version": tool.version_id, "key": key, "is_down": is_down, "audience": caller.audience}
-        change = "UPDATE votes SET is_down = :is_down WHERE version_id = :version AND key = :key RETURNING key"
-        if await self._db.one(change, vote) or not is_down:
-            return False
-        # Search takes it for a failure.
-        fail = (
-            "UPDATE health SET failures_in_a_row = failures_in_a_row + 1"
-            " WHERE version_id = :version AND audience = :audience"
-        )
-        add = "INSERT INTO votes (version_id, key, is_down) VALUES (:version, :key, 1)"
-        await self._db.atomically(
-            (add, vote), (fail, vote), *marking_changed("v.id = :version", vote), keys=[SEARCH_KEY]
-        )
-        return True
-
-    async def of(self, caller: Caller, tools: Sequence[Tool]) -> dict[int, Health]:
-        """Sums the versions given and the released ones: somebody's failed draft is not the tool's failure."""
-        wanted = {
-            "tools": [tool.id for tool in tools if tool.workspace == caller.workspace],
-            "versions": [tool.version_id for tool in tools],
-        }
-        rows = await self._db.all(
-            "SELECT v.tool_id, h.* FROM versions v JOIN health h ON h.version_id = v.id"
-            f" WHERE v.tool_id IN :tools AND {seen_by('h.audience')}"
-            " AND (v.status = 'released' OR v.id IN :versions) ORDER BY h.last_error_at",
-            scope(caller) | wanted,
-        )
-        totals = {tool.id: Health() for tool in tools}
-        for row in rows:
-            totals[row["tool_id"]] = totals[row["tool_id"]]._plus(row)
-        # These count from every audience, since a vote is meant for the owner. A fix starts afresh.
-        votes = await self._db.all("SELECT version_id FROM votes WHERE is_down = 1 AND version_id IN :versions", wanted)
-        down = Counter(version for (version,) in votes)
-        return {tool.id: replace(totals[tool.id], thumbs_down=down[tool.version_id]) for tool in tools}
-
-
-@dataclass(frozen=True)
-class Example:
-    """Arguments that worked."""
-
-    args: Json
-    origins: frozenset[str]
-
-
-class ExampleStore(Tables):
-    async def add(self, tool_id: int, audience: str, example: Example, keep: int) -> None:
-        """Adds arguments that are not there yet, and keeps only the newest ones of that audience."""
-        values = as_row(example) | {
+    async def add_draft(self, caller: Caller, new: NewVersion) -> int:
+        """Adds a version, and its tool if need be. The draft takes the place of its session's earlier ones."""
+        tool_id = await self._claim_name(caller, new.audience, new.definition.name)
+        values = as_row(new) | {
             "tool": tool_id,
-            "audience": audience,
-            "args": json.dumps(example.args, sort_keys=True),
+            "author": caller.person.id,
+            "session": caller.session.id,
+            "now": time.time(),
         }
-        theirs = "tool_id = :tool AND audience = :audience"
-        add = (
-            "INSERT INTO examples (tool_id, audience, args, origins) SELECT id, :audience, :args, :origins FROM tools"
-            f" WHERE id = :tool AND NOT EXISTS (SELECT 1 FROM examples WHERE {theirs} AND args = :args) RETURNING id"
+        end_trial = "UPDATE versions SET on_trial = 0 WHERE tool_id = :tool AND on_trial = 1 AND session = :session"
+        insert = (
+            "INSERT INTO versions"
+            " (tool_id, number, author, session, created_at, shared_from, sha256, folder, definition, extras,"
+            " packages, kind, code, replaces)"
+            " SELECT :tool, coalesce(max(number), 0) + 1, :author, :session, :now, :shared_from, :sha256, :folder,"
+            " :definition, :extras, :packages, :kind, :code, :replaces FROM versions WHERE tool_id = :tool RETURNING id"
         )
-        await self._db.atomically(trimming("examples", theirs, values, keep), guard=(add, values))
+        _, [added] = await self._change(tool_id, (end_trial, values), (insert, values))
+        return int(added["id"])
 
-    async def of(self, tool_ids: Sequence[int], audiences: Sequence[str]) -> dict[int, list[Example]]:
-        """Returns the arguments that these audiences saw, by tool id, newest first."""
-        query = "SELECT * FROM examples WHERE tool_id IN ? AND audience IN ? ORDER BY id DESC"
-        examples = defaultdict(list)
-        for row in await self._db.all(query, (list(tool_ids), list(audiences))):
-            examples[row["tool_id"]].append(from_row(Example, row))
-        return examples
+    async def release(self, tool: Tool, first_owner: str) -> None:
+        values = {"tool": tool.id, "version": tool.version_id, "owner": first_owner}
+        release = (
+            "UPDATE versions SET status = 'released', on_trial = 0,"
+            " replaces = (SELECT current_version FROM tools WHERE id = :tool) WHERE id = :version"
+        )
+        own = "UPDATE tools SET owner = coalesce(owner, :owner) WHERE id = :tool"
+        await self._change(tool.id, (release, values), (own, values), *_making_current(tool))
 
-    async def clear(self, tool_id: int) -> None:
-        await self._db.all("DELETE FROM examples WHERE tool_id = ?", (tool_id,))
+    async def make_current(self, tool: Tool) -> None:
+        await self._change(tool.id, *_making_current(tool))
+
+    async def end_trials(self, tool: Tool, *, spare_untried: bool) -> None:
+        sql = "UPDATE versions SET on_trial = 0 WHERE tool_id = ? AND on_trial = 1"
+        if spare_untried:
+            sql += " AND EXISTS (SELECT 1 FROM health WHERE version_id = versions.id)"
+        await self._change(tool.id, (sql, (tool.id,)))
+
+    async def set_status(self, tool: Tool, status: VersionStatus, *, on_trial: bool) -> None:
+        sql = "UPDATE versions SET status = ?, on_trial = ? WHERE id = ?"
+        await self._change(tool.id, (sql, (status, on_trial, tool.version_id)))
+
+    async def hold(self, tool: Tool, reason: str) -> None:
+        await self._db.all("UPDATE versions SET held = ? WHERE id = ?", (reason, tool.version_id))
+
+    async def trim_one_offs(self, session: Session, keep: int) -> None:
+        """Deletes all but the newest one-offs of a session."""
+        values = {"session": session.id}
+        older = trimming("versions", "tool_id IN (SELECT id FROM tools WHERE session = :session)", values, keep)
+        is_emptied = "session = :session AND NOT EXISTS (SELECT 1 FROM versions WHERE tool_id = tools.id)"
+        await self._db.atomically(older, (f"DELETE FROM tools WHERE {is_emptied}", values))
+
+    async def pin_packages(self, tool: Tool, packages: str) -> None:
+        sql = "UPDATE versions SET packages = ? WHERE id = ? AND packages IS NULL"
+        await self._db.all(sql, (packages, tool.version_id))
+
+    async def set_disabled(self, tool: Tool, disabled: bool) -> None:
+        await self._change(tool.id, ("UPDATE tools SET disabled = ? WHERE id = ?", (disabled, tool.id)))
+
+    async def remove(self, tool: Tool) -> None:
+        await self._change(tool.id, ("UPDATE tools SET removed_at = ? WHERE id = ?", (time.time(), tool.id)))
+
+    async def restore(self, tool: Tool) -> None:
+        """Brings a removed tool back. It takes its name back from a tool that has nothing but drafts."""
+        displaced = await self._db.all(
+            "UPDATE tools AS t SET removed_at = ?"
+            f" WHERE workspace = ? AND audience = ? AND name = ? AND {HOLDS_NAME}"
+            " AND current_version IS NULL RETURNING id",
+            (time.time(), tool.workspace, tool.audience, tool.name),
+        )
+        for row in displaced:
+            await self._change(row["id"])
+        await self._change(tool.id, ("UPDATE tools SET removed_at = NULL WHERE id = ?", (tool.id,)))
+
+    async def retire_private(self, private_version: int, shared: Tool) -> None:
+        """Hands a private tool's name over to its shared copy, unless it has changed since that was offered."""
+        retired = await self._db.all(
+            "UPDATE tools AS t SET shared_as = ?"
+            f" WHERE workspace = ? AND name = ? AND current_version = ? AND {HOLDS_NAME} RETURNING id",
+            (shared.id, shared.workspace, shared.name, private_version),
+        )
+        for row in retired:
+            await self._change(row["id"])
+
+    async def erase_audience(self, workspace: str, audience: str) -> int:
+        """Deletes an audience's tools, and what it left on other tools. Gives the number of tools."""
+        key = {"workspace": workspace, "audience": audience}
+        affected = (
+            "t.workspace = :workspace AND (t.audience = :audience"
+            " OR EXISTS (SELECT 1 FROM phrases p WHERE p.version_id = v.id AND p.audience = :audience)"
+            " OR EXISTS (SELECT 1 FROM health h WHERE h.version_id = v.id AND h.audience = :audience))"
+        )
+        await self._db.atomically(*marking_changed(affected, key), keys=[SEARCH_KEY])
+        versions = "SELECT v.id FROM versions v JOIN tools t ON t.id = v.tool_id WHERE t.workspace = :workspace"
+        for table in ("phrases", "health"):
+            await self._db.all(f"DELETE FROM {table} WHERE version_id IN ({versions}) AND audience = :audience", key)
+        tools = "SELECT id FROM tools WHERE workspace = :workspace"
+        await self._db.all(f"DELETE FROM examples WHERE tool_id IN ({tools}) AND audience = :audience", key)
+        delete = "DELETE FROM tools WHERE workspace = :workspace AND audience = :audience RETURNING id"
+        return len(await self._db.all(delete, key))
+
+    async def _claim_name(self, caller: Caller, audience: str, name: str) -> int:
+        """Returns the id of the tool that has this name in this audience, and adds the tool if there is none."""
+        values = {"workspace": caller.workspace, "audience": audience, "name": name}
+        same = f"workspace = :workspace AND audience = :audience AND name = :name AND {HOLDS_NAME}"
+        if tool_id := await self._db.number(f"SELECT id FROM tools WHERE {same}", values):
+            return tool_id
+        session = caller.session.id if audience.startswith(ONE_OFF) else None
+        return await self._insert("tools", values | {"session": session})
+
+    async def _change(self, tool_id: int, *statements: Statement) -> list[list[Row]]:
+        """Runs statements that change a tool, tells search of it, and gives their rows."""
+        results = await self._db.atomically(*statements, *marking_changed("t.id = ?", (tool_id,)), keys=[SEARCH_KEY])
+        return (results or [])[: len(statements)]
+
+
+def _making_current(tool: Tool) -> list[Statement]:
+    """What search has learned of a tool follows its current version."""
+    values = {"tool": tool.id, "version": tool.version_id}
+    move_learned = (
+        "UPDATE phrases SET version_id = :version"
+        " WHERE version_id = (SELECT current_version FROM tools WHERE id = :tool) AND learned = 1"
+    )
+    return [(move_learned, values), ("UPDATE tools SET current_version = :version WHERE id = :tool", values)]

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from tendril_bot.domain import Refusal
 from tendril_bot.domain.sources import FromWebhook
-from tendril_bot.domain.when.on_webhook import HOOKS_PATH
+from tendril_bot.domain.when import HOOKS_PATH
 from tendril_bot.gateway.job import require_shallow
 from tendril_bot.schedules.notices import Notice
 from tendril_bot.schedules.transfers import webhook_secret

@@ -8,8 +8,8 @@ from time import monotonic
 
 from tendril_bot.consent.addresses import links_in
 from tendril_bot.domain import HOME, Caller, Definition, Json, Refusal, channel_audience
-from tendril_bot.domain.period import Period
 from tendril_bot.domain.text import clip, compact, count, well_formed
+from tendril_bot.domain.when import Period
 from tendril_bot.running.built_ins import BuiltIn, Output
 from tendril_bot.running.context import RunContext
 from tendril_bot.sandbox import Folder

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import structlog
 
 from tendril_bot.domain import Json
-from tendril_bot.domain.period import Period
 from tendril_bot.domain.text import count
+from tendril_bot.domain.when import Period
 from tendril_bot.slack.api.client import NoRoom, SlackFailure, SlackRefused, next_cursor
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.inbound.reading import is_worth_reading

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 import structlog
 
 from tendril_bot.domain import Caller, Definition, Json, Refusal
-from tendril_bot.domain.period import Period
 from tendril_bot.domain.text import clip, count, listed
+from tendril_bot.domain.when import Period
 from tendril_bot.registry.search.text import stem, words
 from tendril_bot.running.built_ins import BuiltIn, Output
 from tendril_bot.running.context import RunContext

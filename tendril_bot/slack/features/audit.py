@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 
 from tendril_bot.domain import EVERYONE, Json, Person, Refusal
-from tendril_bot.domain.period import Period
 from tendril_bot.domain.text import as_csv, clip
+from tendril_bot.domain.when import Period
 from tendril_bot.schedules.timing import local_time
 from tendril_bot.slack.delivery.files import OutgoingFiles
 from tendril_bot.slack.delivery.outbox import Address

@@ -26,9 +26,8 @@ from tendril_bot.slack.lists import PagedList, Rows, Viewer, Window, row_caller
 from tendril_bot.slack.views import blocks
 from tendril_bot.slack.views.forms import FieldError, entered, typed_json
 from tendril_bot.slack.views.markdown import escape
-from tendril_bot.store.firings import FiringRecord
 from tendril_bot.store.forms import from_json
-from tendril_bot.store.schedules import Schedule
+from tendril_bot.store.schedules import FiringRecord, Schedule
 
 log = structlog.get_logger()
 
