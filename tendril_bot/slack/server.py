@@ -23,7 +23,7 @@ from tendril_bot.slack.api.manifest import EVENTS_PATH
 from tendril_bot.slack.app import build_app
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.features.departures import owners_job
-from tendril_bot.slack.features.mcp import McpWatch
+from tendril_bot.slack.features.mcp import watch_job
 from tendril_bot.webserver import HEALTH_SECONDS
 from tendril_bot.work.clock import TICK_SECONDS, Job
 
@@ -163,7 +163,7 @@ async def _run(bot: Bot, mind: Mind) -> None:
             needs_port=socket is None or app.oauth_flow is not None,
             is_up=lambda: slack_is_up(bot, socket),
             on_expired=bot.cards.expire,
-            jobs=[Job(TICK_SECONDS, bot.questions.close_due), McpWatch(bot).job, owners_job(bot)],
+            jobs=[Job(TICK_SECONDS, bot.questions.close_due), watch_job(bot), owners_job(bot)],
         )
         await serve_forever(bot.services, mind, transport)
 

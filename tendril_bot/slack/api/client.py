@@ -56,6 +56,8 @@ RATE_LIMIT_SECONDS = 600
 FILE_TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=30, sock_read=60)
 _RATE_LIMITED = ("ratelimited", "rate_limited")
 _TRANSIENT = ("internal_error", "fatal_error", "service_unavailable", "request_timeout")
+# Slack would fetch a link to show it, and an address can carry data out.
+_NO_UNFURLS = {"unfurl_links": False, "unfurl_media": False}
 BAD_TOKEN = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive")
 BAD_BLOCKS = ("invalid_blocks", "invalid_blocks_format", "msg_too_long", "msg_blocks_too_long", "msg_blocks_too_many")
 
@@ -241,7 +243,7 @@ class SlackClient:
 
     async def respond(self, response_url: str, **message: Any) -> None:
         """A private reply to a command or a click."""
-        body = {"response_type": "ephemeral", "replace_original": False, "unfurl_links": False, "unfurl_media": False}
+        body = {"response_type": "ephemeral", "replace_original": False, **_NO_UNFURLS}
         await self.post_to(response_url, json=body | message)
 
     async def post_to(self, url: str, **body: Any) -> None:
@@ -268,6 +270,8 @@ class SlackClient:
 
     async def _send(self, method: str, arguments: Json) -> Json:
         channel = arguments.get("channel", "")
+        if method == POST:
+            arguments = arguments | _NO_UNFURLS
         await self.limiter.admit(method, channel)
         await require_lease()
         try:

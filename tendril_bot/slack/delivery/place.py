@@ -156,7 +156,7 @@ class PostingPlace:
             self.channel = opened["channel"]["id"]
 
     async def _send(self, message: Json, broadcast: bool) -> Json:
-        options: Json = {"thread_ts": self.thread, "unfurl_links": False, "unfurl_media": False}
+        options: Json = {"thread_ts": self.thread}
         if self.thread and broadcast:
             options["reply_broadcast"] = True
         posted = await self._client.call("chat.postMessage", channel=self.channel, **options, **message)

@@ -185,9 +185,7 @@ async def _run(form: Interaction) -> str:
 
     notice = blocks.notice(f"You ran {tool.label} from Home.")
     try:
-        root = await form.workspace.client.call(
-            "chat.postMessage", channel=form.person.id, unfurl_links=False, unfurl_media=False, **notice
-        )
+        root = await form.workspace.client.call("chat.postMessage", channel=form.person.id, **notice)
     except SlackFailure as failure:
         raise Refusal(f"I could not post in our DM ({str(failure) or 'no answer'}). Try again.") from None
     in_dm = Caller(Session(form.workspace.id, root["channel"], root["ts"]), form.person)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Sequence
+from functools import partial
 
 import structlog
 
@@ -147,35 +148,34 @@ async def _remove(click: Interaction) -> None:
     await click.refresh_home()
 
 
-class McpWatch:
-    def __init__(self, bot: Bot) -> None:
-        self._bot = bot
-        self._store = bot.services.store
+def watch_job(bot: Bot) -> Job:
+    """Lists each server's tools again when that is due, and tells its admin of a change."""
 
-    @property
-    def job(self) -> Job:
-        return Job(min(TICK_SECONDS, self._bot.services.settings.mcp_check_minutes * 60), self._check)
+    async def check() -> None:
+        await bot.services.mcp.checks.refresh_due(partial(_place_of, bot))
+        for server in await bot.services.store.mcp.with_news():
+            await _tell_admin(bot, server)
 
-    async def _check(self) -> None:
-        await self._bot.services.mcp.checks.refresh_due(self._place_of)
-        for server in await self._store.mcp.with_news():
-            await self._tell(server)
+    return Job(min(TICK_SECONDS, bot.services.settings.mcp_check_minutes * 60), check)
 
-    async def _place_of(self, server: Server) -> Caller | None:
-        """Gives None for the terminal's workspace, and for one that has removed the app."""
-        workspace = await self._bot.workspaces.get(server.workspace)
-        if workspace is None or workspace.id != server.workspace:
-            return None
-        return Caller(Session(workspace.id, "", ""), OPERATOR, lookup=SlackLookup(workspace))
 
-    async def _tell(self, server: Server) -> None:
-        place = await self._place_of(server)
-        # For a server that the operator added, or whose admin has left, Home alone shows it.
-        can_hear = place is not None and server.admin != OPERATOR.id and await place.is_active(server.admin)
-        async with self._store.transaction(server.workspace):
-            tally = await self._store.mcp.tally(server)
-            if await self._store.mcp.set_news(server, False) and can_hear and tally.undecided:
-                await self._bot.outbox.send([Address.dm(server.workspace, server.admin).post(_news(server, tally))])
+async def _place_of(bot: Bot, server: Server) -> Caller | None:
+    """Gives None for the terminal's workspace, and for one that has removed the app."""
+    workspace = await bot.workspaces.get(server.workspace)
+    if workspace is None or workspace.id != server.workspace:
+        return None
+    return Caller(Session(workspace.id, "", ""), OPERATOR, lookup=SlackLookup(workspace))
+
+
+async def _tell_admin(bot: Bot, server: Server) -> None:
+    store = bot.services.store
+    place = await _place_of(bot, server)
+    # For a server that the operator added, or whose admin has left, Home alone shows it.
+    can_hear = place is not None and server.admin != OPERATOR.id and await place.is_active(server.admin)
+    async with store.transaction(server.workspace):
+        tally = await store.mcp.tally(server)
+        if await store.mcp.set_news(server, False) and can_hear and tally.undecided:
+            await bot.outbox.send([Address.dm(server.workspace, server.admin).post(_news(server, tally))])
 
 
 def _server_row(server: Server, tally: Tally) -> Json:
@@ -250,13 +250,9 @@ def _tick_form(server: Server, tools: Sequence[ServerTool], page: int) -> Json |
 
 def _ticks_in(view: Json) -> dict[str, bool]:
     """Gives each tool that a submitted form showed, by its fingerprint, with whether it is ticked."""
-    ticks: dict[str, bool] = {}
-    for block in view["blocks"]:
-        if block["type"] == "input":
-            [state] = view["state"]["values"][block["block_id"]].values()
-            ticked = {option["value"] for option in state["selected_options"]}
-            ticks |= {option["value"]: option["value"] in ticked for option in block["element"]["options"]}
-    return ticks
+    ticked = {value for values in forms.entered(view).values() for value in values}
+    fields = [block["element"] for block in view["blocks"] if block["type"] == "input"]
+    return {option["value"]: option["value"] in ticked for field in fields for option in field["options"]}
 
 
 def _news(server: Server, tally: Tally) -> Json:
@@ -290,9 +286,7 @@ def _introduction(server: Server, tools: Sequence[ServerTool]) -> str:
 
 
 def _tick_field(tools: Sequence[ServerTool], start: int) -> Json:
-    element = blocks.choice([_option(tool) for tool in tools], kind="checkboxes")
-    if ticked := [_option(tool) for tool in tools if _starts_ticked(tool)]:
-        element["initial_options"] = ticked
+    element = blocks.checkboxes(list(map(_option, tools)), [_option(tool) for tool in tools if _starts_ticked(tool)])
     # Slack keeps what was ticked for as long as a block's id stays the same.
     block_id = f"reads:{start}"
     return blocks.field(block_id, f"Tools {start + 1} to {start + len(tools)}", element, optional=True)

@@ -101,14 +101,13 @@ def _schedule_form(tool: Tool, args: Json, timezone: str, metadata: str) -> Json
         intro += " It changes things, so you confirm its runs once, on a card in the thread."
     repeats = [blocks.option(label, days) for label, days in _REPEATS.items()]
     time_picker = {"type": "timepicker", "initial_time": "09:00"}
-    broadcast = blocks.choice([blocks.option("Also show each result in the channel", "yes")], kind="checkboxes")
     body = [
         blocks.section(intro),
         *blocks.code(compact(args), 1),
         blocks.field("repeat", "Repeat", blocks.choice(repeats, repeats[0])),
         blocks.field("time", "At", time_picker, hint=f"In {timezone}. For Every hour, only the minutes count."),
         blocks.field("cron", "Or a cron expression", blocks.text_input(), "Such as */30 9-17 * * 1-5", optional=True),
-        blocks.field("broadcast", "Where", broadcast, optional=True),
+        blocks.tick("broadcast", "Where", "Also show each result in the channel"),
     ]
     return blocks.modal("Schedule", body, form="schedule_form", submit="Schedule", metadata=metadata)
 

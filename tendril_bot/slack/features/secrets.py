@@ -148,9 +148,9 @@ async def _set(form: Interaction, state: FormState) -> Secret:
     policy = Policy(
         open_reads=bool(values.get("open_reads")),
         reads=tuple((values.get("reads") or "").splitlines()),
-        channels=_picked(form.view, "channels", "selected_conversations"),
-        users=_picked(form.view, "users", "selected_users"),
-        approvers=_picked(form.view, "approvers", "selected_users"),
+        channels=tuple(values.get("channels") or ()),
+        users=tuple(values.get("users") or ()),
+        approvers=tuple(values.get("approvers") or ()),
     )
     if not state.is_edit:
         # This form did not show the policy of a secret that exists, so an empty field does not mean "none".
@@ -166,11 +166,6 @@ async def _set(form: Interaction, state: FormState) -> Secret:
         options=Options(**{option: values.get(_option_block(option)) or "" for option in Options.model_fields}),
         policy=policy,
     )
-
-
-def _picked(view: Json, block_id: str, key: str) -> tuple[str, ...]:
-    element = view["state"]["values"].get(block_id, {}).get(block_id, {})
-    return tuple(element.get(key) or ())
 
 
 async def _secrets(viewer: Viewer, window: Window) -> Rows:
@@ -270,7 +265,7 @@ def _secret_form(
         ),
         *_kind_fields(kind, hosts, options, state),
         _scope_field(is_admin, shared_first),
-        _tick("in_query", "Options", "It may be sent in a URL's query", in_query),
+        blocks.tick("in_query", "Options", "It may be sent in a URL's query", in_query),
         *_policy_fields(policy),
     ]
     return _modal(body, state)
@@ -341,20 +336,14 @@ def _policy_fields(policy: Policy) -> list[Json]:
     approvers_hint = "One of these people, and never the one who asked, confirms each write."
     return [
         blocks.header("Policy"),
-        _tick("open_reads", "Open reads", "Tools that only read from these hosts need no approval", policy.open_reads),
+        blocks.tick(
+            "open_reads", "Open reads", "Tools that only read from these hosts need no approval", policy.open_reads
+        ),
         blocks.field("reads", "Also count as reads", reads, reads_hint, optional=True),
         blocks.field("channels", "Only in these channels", channels, optional=True),
         blocks.field("users", "Only for these people", _picker("users", policy.users), optional=True),
         blocks.field("approvers", "Approvers", _picker("users", policy.approvers), approvers_hint, optional=True),
     ]
-
-
-def _tick(block_id: str, label: str, text: str, is_ticked: bool) -> Json:
-    option = blocks.option(text, "yes")
-    element = blocks.choice([option], kind="checkboxes")
-    if is_ticked:
-        element["initial_options"] = [option]
-    return blocks.field(block_id, label, element, optional=True)
 
 
 def _picker(what: str, ids: Sequence[str]) -> Json:

@@ -31,14 +31,7 @@ def _allowed_age(firing: Message) -> float:
 
 
 async def _find_obstacle(workspace: Workspace, firing: Message) -> PauseReason | None:
-    """Gives the reason for which the schedule must pause, if there is one. Refuses if Slack will not say."""
-    try:
-        return await _look(workspace, firing)
-    except SlackFailure as failure:
-        raise Refusal(f"I could not check who reads this schedule's posts ({failure}), so it did not run.") from None
-
-
-async def _look(workspace: Workspace, firing: Message) -> PauseReason | None:
+    """Gives the reason for which the schedule must pause, if there is one."""
     if not await workspace.directory.admits(firing.user, _allowed_age(firing)):
         return "owner_gone"
     channels = [firing.session.channel]
@@ -89,7 +82,10 @@ class FiringReply(SlackReply):
             await super().finish(done)
 
     async def _is_clear(self, workspace: Workspace, schedule: Schedule | None) -> bool:
-        obstacle = await _find_obstacle(workspace, self._message)
+        try:
+            obstacle = await _find_obstacle(workspace, self._message)
+        except SlackFailure as error:
+            raise Refusal(f"I could not check who reads this schedule's posts ({error}), so it did not run.") from None
         if obstacle and schedule:
             await self._services.store.once_possible(lambda: self._pause(schedule, obstacle))
         return obstacle is None

@@ -144,7 +144,7 @@ class LiveStatus:
         self._workspace.open_statuses += 1
         thread = Address.of(self._message).thread
         try:
-            posted = await self._send("chat.postMessage", thread_ts=thread, unfurl_links=False, unfurl_media=False)
+            posted = await self._send("chat.postMessage", thread_ts=thread)
         except SlackFailure as failure:
             if not isinstance(failure, SlackDown):
                 self._may_be_posted = False

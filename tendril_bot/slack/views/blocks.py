@@ -117,6 +117,16 @@ def choice(options: Sequence[Json], initial: Json | None = None, kind: str = "st
     return {"type": kind, "options": list(options)} | ({"initial_option": initial} if initial else {})
 
 
+def checkboxes(options: Sequence[Json], ticked: Sequence[Json] = ()) -> Json:
+    return choice(options, kind="checkboxes") | ({"initial_options": list(ticked)} if ticked else {})
+
+
+def tick(block_id: str, label: str, text: str, is_ticked: bool = False) -> Json:
+    """A field with one checkbox."""
+    options = [option(text, "yes")]
+    return field(block_id, label, checkboxes(options, options if is_ticked else ()), optional=True)
+
+
 def menu(action: str, label: str, options: Sequence[Json]) -> Json:
     return choice(options[:MAX_OPTIONS]) | {"action_id": action, "placeholder": plain(label)}
 

@@ -40,11 +40,12 @@ def typed_json(text: str) -> Any:
 
 
 def entered(view: Json) -> Json:
-    """Each field's text, chosen value, list of ticked values or files, by block id."""
+    """Each field's text, chosen value, or list of ticked values, picked ids or files, by block id."""
 
     def value(state: Json) -> Any:
-        if "files" in state:
-            return state["files"]
+        for kind in ("files", "selected_users", "selected_conversations"):
+            if kind in state:
+                return state[kind]
         if "selected_options" in state:
             return [option["value"] for option in state["selected_options"]]
         chosen = state.get("selected_time") or state.get("selected_user")
