@@ -116,8 +116,6 @@ def launch(plan: Plan, private: Path, group: int, wall: Wall, settings: Settings
         "DENO_EMIT_CACHE_MODE": "disable",
         "DENO_CACHE_DB_MODE": "memory",
         "DENO_DISABLE_NODE_SHIM": "1",
-        # Each further arena costs a start more than it saves in so short a life.
-        "MALLOC_ARENA_MAX": "1",
         "TMPDIR": str(plan.folder),
         "TZ": plan.timezone,
     }
@@ -180,5 +178,5 @@ def _flags(plan: Plan, private: Path, settings: Settings) -> list[str]:
 
 
 def v8_flags(settings: Settings) -> str:
-    # Short calls need V8's built-in code mapped anew, which is 7% of a start.
+    # Short calls need V8's built-in code mapped anew at every start.
     return f"--v8-flags=--max-old-space-size={settings.tool_memory_mb},--no-short-builtin-calls"
