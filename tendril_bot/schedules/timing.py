@@ -53,7 +53,8 @@ def local_time(moment: float, timezone: str) -> datetime:
 
 def clean_cron(text: str) -> str:
     """Gives a cron expression as it was meant, whatever spacing, quotes and dashes it was pasted with."""
-    _require_short(text)
+    if len(text) > MAX_CRON_CHARS:
+        raise Refusal(f"A cron expression has at most {MAX_CRON_CHARS} characters. Weekdays at 9 is `0 9 * * 1-5`.")
     cron = " ".join(text.translate(_HYPHENS).split()).strip("`'\"“” ")
     return _NICKNAMES.get(cron.lower(), cron)
 
@@ -108,11 +109,6 @@ def parse_time(text: str, timezone: str, now: float) -> float:
     if at > now + _HORIZON_SECONDS:
         raise Refusal(f"{text} is too far off. A schedule reaches {HORIZON_YEARS} years ahead.")
     return at
-
-
-def _require_short(cron: str) -> None:
-    if len(cron) > MAX_CRON_CHARS:
-        raise Refusal(f"A cron expression has at most {MAX_CRON_CHARS} characters. Weekdays at 9 is `0 9 * * 1-5`.")
 
 
 def _parse(cron: str, start: datetime) -> CronSim:

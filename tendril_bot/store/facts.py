@@ -102,12 +102,3 @@ class FactStore(Records[Fact]):
             " WHERE workspace = ? AND replaces = ?",
             (time.time(), user, fact.workspace, fact.id),
         )
-
-    async def delete_gone(self, before: float) -> None:
-        await self._db.all("DELETE FROM facts WHERE gone_at < ?", (before,))
-
-    async def delete_audience(self, workspace: str, audience: str) -> None:
-        await self._db.all("DELETE FROM facts WHERE workspace = ? AND audience = ?", (workspace, audience))
-
-    async def delete_workspace(self, workspace: str) -> None:
-        await self._db.all("DELETE FROM facts WHERE workspace = ?", (workspace,))

@@ -185,12 +185,6 @@ class MessageStore(Records[Message]):
     async def partial_answer(self, message: Message) -> str | None:
         return await self._db.value("SELECT partial_answer FROM inbox WHERE id = ?", (message.id,))
 
-    async def delete_firings(self, before: float) -> None:
-        """Deletes old firings and commands. They keep their sessions alive, so they would pile up for ever."""
-        await self._db.all(
-            "DELETE FROM inbox WHERE (schedule_id IS NOT NULL OR channel = ?) AND done_at < ?", (CONTROLS, before)
-        )
-
     async def exchanges_beside(self, session: Session, since: float, limit: int) -> list[tuple[Message, str]]:
         """The latest answered messages in the channel's other threads, oldest first."""
         rows = await self._db.all(

@@ -379,11 +379,3 @@ class FiringStore(Tables):
                 "UPDATE firings SET state = ?, detail = ? WHERE state = 'waiting' AND approval_id = ?",
                 ("failed" if verdict == "expired" else "stopped", f"Its card was closed: {verdict}.", approval_id),
             )
-
-    async def delete_old(self, before: float) -> None:
-        """Held events stay for as long as their schedule does."""
-        await self._db.all(
-            "DELETE FROM firings WHERE changed_at < ?"
-            " AND (state != 'held' OR schedule_id NOT IN (SELECT id FROM schedules))",
-            (before,),
-        )

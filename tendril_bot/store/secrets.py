@@ -196,10 +196,6 @@ class SecretStore(Records[Secret]):
     async def delete(self, secret: Secret) -> None:
         await self._db.all("DELETE FROM secrets WHERE id = ?", (secret.id,))
 
-    async def delete_workspace(self, workspace: str) -> None:
-        await self._db.all("DELETE FROM secrets WHERE workspace = ?", (workspace,))
-        await self._db.all("DELETE FROM secret_requests WHERE workspace = ?", (workspace,))
-
     async def note_request(self, workspace: str, name: str, asker: str, seconds: float) -> bool:
         """Records that a person asks the admins for a secret. False if they did so within the last `seconds`."""
         now = time.time()

@@ -1,4 +1,4 @@
-"""Sessions, with their history, the notes that wait for the model, and the runs that a button can repeat."""
+"""Sessions with their history, notes, runs and files, and the rows that go with a session, a person or a workspace."""
 
 import json
 import time
@@ -33,6 +33,8 @@ _BUSY = (
 
 _OF_WORKSPACE = "secret_id IN (SELECT id FROM secrets WHERE workspace = :workspace)"
 _OF_PERSON = (
+    "DELETE FROM facts WHERE workspace = :workspace AND audience = :audience",
+    "DELETE FROM tool_state WHERE workspace = :workspace AND place = :audience",
     'DELETE FROM welcomes WHERE workspace = :workspace AND "user" = :user',
     "DELETE FROM secret_requests WHERE workspace = :workspace AND asker = :user",
     f"DELETE FROM secret_tokens WHERE {_OF_WORKSPACE} AND holder = :user",
@@ -54,6 +56,12 @@ _ORPHANS = (
 )
 _OLD_APPROVALS = "SELECT id FROM approvals WHERE state != 'waiting' AND expires_at < :before"
 _LEFTOVERS = (
+    # Firings and commands keep their sessions alive.
+    f"DELETE FROM inbox WHERE (schedule_id IS NOT NULL OR channel = '{CONTROLS}') AND done_at < :before",
+    # Held events stay for as long as their schedule does.
+    "DELETE FROM firings WHERE changed_at < :before"
+    " AND (state != 'held' OR schedule_id NOT IN (SELECT id FROM schedules))",
+    "DELETE FROM facts WHERE gone_at < :before",
     f"DELETE FROM outbox WHERE place IS NOT NULL AND approval_id IN ({_OLD_APPROVALS})",
     f"DELETE FROM approvals WHERE id IN ({_OLD_APPROVALS})",
     "DELETE FROM secret_requests WHERE expires_at < :before",
@@ -201,9 +209,13 @@ class FileStore(Tables):
 
 class Cleanup(Tables):
     async def delete_person(self, workspace: str, user: str) -> None:
-        """Deletes their welcomes, their connected accounts, and the consent that they gave for themselves."""
-        values = {"workspace": workspace, "user": user}
+        """Deletes their DM's facts and state, their welcomes, connected accounts, and consent for themselves."""
+        values = {"workspace": workspace, "user": user, "audience": dm_audience(user)}
         await self._db.atomically(*((deletion, values) for deletion in _OF_PERSON))
+
+    async def delete_workspace(self, workspace: str) -> None:
+        tables = ("secrets", "secret_requests", "facts", "welcomes", "installations")
+        await self._db.atomically(*((f"DELETE FROM {table} WHERE workspace = ?", (workspace,)) for table in tables))
 
     async def delete_orphans(self) -> None:
         """Deletes the consent, origins and state of schedules that are gone."""

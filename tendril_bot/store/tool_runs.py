@@ -169,9 +169,6 @@ class StateStore(Tables):
         )
         return {row["tool_id"] for row in rows}
 
-    async def delete(self, workspace: str, place: str) -> None:
-        await self._db.all("DELETE FROM tool_state WHERE workspace = ? AND place = ?", (workspace, place))
-
 
 def _state_of(tool: Tool, place: str) -> dict[str, object]:
     return {"workspace": tool.workspace, "tool_id": tool.id, "place": place}

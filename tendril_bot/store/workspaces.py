@@ -58,9 +58,6 @@ class WelcomeStore(Tables):
         """Gives True the first time only, among all replicas."""
         return await self._insert_once("welcomes", {"workspace": workspace, "user": user, "tab": tab})
 
-    async def delete_workspace(self, workspace: str) -> None:
-        await self._db.all("DELETE FROM welcomes WHERE workspace = ?", (workspace,))
-
 
 class OwnerStore(Tables):
     """Who owns a workspace's shared tools and secrets, and which owners have left."""

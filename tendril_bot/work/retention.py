@@ -20,8 +20,6 @@ async def expire_sessions(services: Services) -> None:
     """Deletes the sessions that have been idle for too long, and the other rows that are of no more use."""
     store = services.store
     since = time.time() - services.settings.session_days * 86_400
-    await store.messages.delete_firings(since)
-    await store.firings.delete_old(since)
     # However seldom a schedule fires, it may need its thread's files.
     kept = {schedule.session for schedule in await store.schedules.everywhere()}
     for session in set(await services.sessions.idle_since(since)) - kept:
@@ -32,7 +30,6 @@ async def expire_sessions(services: Services) -> None:
                 if await services.sessions.is_idle(session, since):
                     await services.sessions.delete([session])
     await store.cleanup.delete_leftovers(since)
-    await store.facts.delete_gone(since)
     await store.cleanup.delete_orphans()
     await store.secrets.links.delete_expired()
     await store.usage.delete_run_counts(older_than_days=REPORT_DAYS)
@@ -54,8 +51,6 @@ async def forget(services: Services, caller: Caller) -> tuple[int, int]:
         await _delete_files(services, session)
     await services.sessions.delete(sessions)
     await store.cleanup.delete_orphans()
-    await store.states.delete(workspace, audience)
-    await store.facts.delete_audience(workspace, audience)
     await store.cleanup.delete_person(workspace, user)
     tools = await services.registry.management.forget(workspace, user)
     await services.audit.record(caller, "forgot", user)
@@ -68,10 +63,7 @@ async def uninstall(services: Services, workspace: str) -> None:
     store = services.store
     async with store.transaction(workspace):
         await _delete_schedules(services, workspace)
-        await store.secrets.delete_workspace(workspace)
-        await store.facts.delete_workspace(workspace)
-        await store.welcomes.delete_workspace(workspace)
-        await store.installations.delete(workspace)
+        await store.cleanup.delete_workspace(workspace)
 
 
 async def _delete_schedules(services: Services, workspace: str, audience: str | None = None) -> None:
