@@ -15,7 +15,7 @@ from tendril_bot.agent.mind import Mind
 from tendril_bot.agent.model_loop import GIVING_WAY, WAITING, ModelLoop
 from tendril_bot.agent.scope import Progress, Report, Scope, learn
 from tendril_bot.domain import Ask, Call, Done, Event, Invoke, Message, Operate, Refusal, Request, Resume, faults
-from tendril_bot.domain.sources import FromReplay, FromRetry
+from tendril_bot.domain.messages import FromReplay, FromRetry
 from tendril_bot.domain.text import compact, fenced, head_and_tail
 from tendril_bot.registry.provided import readers
 from tendril_bot.running.budgets import OutOfBudget

@@ -21,7 +21,7 @@ from tendril_bot.domain import (
     Session,
     Tool,
 )
-from tendril_bot.domain.sources import FromApproval
+from tendril_bot.domain.messages import FromApproval
 from tendril_bot.registry import Registry
 from tendril_bot.settings import Settings
 from tendril_bot.store.consents import Consent, Permission

@@ -10,7 +10,7 @@ from tendril_bot.consent import addresses, origins
 from tendril_bot.consent.origins import OUTSIDE, PACKAGE, WORKSPACE, may_flow, private
 from tendril_bot.consent.plan import Member
 from tendril_bot.domain import EVERYONE, PROVIDED, Ask, Caller, Invoke, Message, Request, Tool, channel_audience
-from tendril_bot.domain.sources import FromEvent, FromPerson, FromRepair
+from tendril_bot.domain.messages import FromEvent, FromPerson, FromRepair
 from tendril_bot.settings import Settings
 from tendril_bot.store.consents import Consent, ConsentKind
 from tendril_bot.store.origins import holder

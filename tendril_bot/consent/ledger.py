@@ -9,7 +9,7 @@ from tendril_bot.consent import addresses
 from tendril_bot.consent.permit import Permit
 from tendril_bot.consent.plan import Member, Needs
 from tendril_bot.domain import Answer, Refusal, Write
-from tendril_bot.domain.sources import FromReplay, FromRetry
+from tendril_bot.domain.messages import FromReplay, FromRetry
 from tendril_bot.domain.text import clip, count
 from tendril_bot.store.store import Store
 from tendril_bot.store.writes import Entry, Outcome

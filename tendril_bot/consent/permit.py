@@ -11,7 +11,7 @@ from tendril_bot.consent.flow import Flow
 from tendril_bot.consent.origins import PLACE, covers, private, system
 from tendril_bot.consent.plan import Member, Needs, RunPlan
 from tendril_bot.domain import PROVIDED, Approval, Caller, Invoke, Json, Need, Refusal, Write
-from tendril_bot.domain.sources import FromEvent, FromRepair
+from tendril_bot.domain.messages import FromEvent, FromRepair
 from tendril_bot.domain.text import clip
 from tendril_bot.registry import Registry
 from tendril_bot.sandbox.syntax import package_names

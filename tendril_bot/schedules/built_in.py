@@ -4,7 +4,7 @@ import uuid
 
 from tendril_bot.consent.origins import WORKSPACE
 from tendril_bot.domain import Caller, Definition, Json, Refusal
-from tendril_bot.domain.sources import FromEvent, FromRepair, FromReplies
+from tendril_bot.domain.messages import FromEvent, FromRepair, FromReplies
 from tendril_bot.registry import parse_args
 from tendril_bot.running.built_ins import BuiltIn, Later, Needs
 from tendril_bot.running.context import RunContext

@@ -5,7 +5,7 @@ import uuid
 from dataclasses import replace
 
 from tendril_bot.domain import Message, Session
-from tendril_bot.domain.sources import Firing, FromClock, FromEvent, FromReplay, FromTrigger
+from tendril_bot.domain.messages import Firing, FromClock, FromEvent, FromReplay, FromTrigger
 from tendril_bot.schedules.notices import Notice, buttons
 from tendril_bot.settings import Settings
 from tendril_bot.store.schedules import Schedule, schedule_key

@@ -5,7 +5,7 @@ import uuid
 from dataclasses import asdict, dataclass, field
 
 from tendril_bot.domain import CONTROLS, Message, Operate, Session
-from tendril_bot.domain.sources import FromButton
+from tendril_bot.domain.messages import FromButton
 from tendril_bot.store.store import Store
 
 NOTICE = "schedule_notice"

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tendril_bot.domain import PROVIDED, Ask, Done, Json, Message, Refusal, Run
-from tendril_bot.domain.sources import FromRepair
+from tendril_bot.domain.messages import FromRepair
 from tendril_bot.domain.text import compact, head_and_tail
 from tendril_bot.registry import Registry
 from tendril_bot.running.runner import Runner

@@ -9,7 +9,7 @@ import structlog
 from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext
 
 from tendril_bot.domain import CONTROLS, Caller, Json, Message, Operate, Person, Session, faults
-from tendril_bot.domain.sources import FromButton
+from tendril_bot.domain.messages import FromButton
 from tendril_bot.slack.api.client import SlackFailure
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.bot import Bot

@@ -8,7 +8,7 @@ from typing import Literal
 
 from tendril_bot.domain import CONTROLS, Ask, Caller, Message, Operate, Session
 from tendril_bot.domain.faults import pause_after
-from tendril_bot.domain.sources import FromPerson
+from tendril_bot.domain.messages import FromPerson
 from tendril_bot.store.database import Database, Row
 from tendril_bot.store.forms import decode_message, encode
 from tendril_bot.store.queue import Queue, Table

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tendril_bot.domain import PROVIDED, Caller, Json, Message, Person, Session, is_person
-from tendril_bot.domain.sources import Firing, FromReplay
+from tendril_bot.domain.messages import Firing, FromReplay
 from tendril_bot.domain.when import At, Cron, OnWebhook, Trigger, When, parse_trigger
 from tendril_bot.store.database import Row
 from tendril_bot.store.forms import decode, decode_message, encode

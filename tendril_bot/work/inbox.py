@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from tendril_bot.agent.mind import Mind
 from tendril_bot.domain import Message, Person, Refusal, Session
-from tendril_bot.domain.sources import FromRetry
+from tendril_bot.domain.messages import FromRetry
 from tendril_bot.services import Services
 from tendril_bot.store.messages import Claimed, Interruption
 from tendril_bot.store.queue import POLL_SECONDS, Slots

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 
 from tendril_bot.domain import Refusal
-from tendril_bot.domain.sources import FromWebhook
+from tendril_bot.domain.messages import FromWebhook
 from tendril_bot.domain.when import HOOKS_PATH
 from tendril_bot.gateway.job import require_shallow
 from tendril_bot.schedules.notices import Notice

@@ -12,7 +12,7 @@ import structlog
 from tendril_bot.agent.mind import Mind
 from tendril_bot.agent.turn import Turn
 from tendril_bot.domain import Done, Event, Message, Operate, Refusal, Request, faults
-from tendril_bot.domain.sources import Firing, FromApproval, FromRetry
+from tendril_bot.domain.messages import Firing, FromApproval, FromRetry
 from tendril_bot.domain.text import clip, redacted
 from tendril_bot.domain.when import At
 from tendril_bot.schedules.firings import thread_of

@@ -9,7 +9,7 @@ from mcp import types
 
 from tendril_bot.consent.approvals import NeedsApproval
 from tendril_bot.domain import Call, Caller, Definition, Message, Refusal, Session
-from tendril_bot.domain.sources import FromClock
+from tendril_bot.domain.messages import FromClock
 from tendril_bot.mcp import client, executor, servers
 from tests.mcp.conftest import ADMIN, MEMBER
 from tests.mcp.remote import TEXT, Remote, said

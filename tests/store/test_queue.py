@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from tendril_bot.domain import CONTROLS, Ask, Message, Operate, Session
-from tendril_bot.domain.sources import FromRepair
+from tendril_bot.domain.messages import FromRepair
 from tendril_bot.store import messages, queue
 from tendril_bot.store.messages import Claimed
 from tendril_bot.store.queue import Slots, without_slot

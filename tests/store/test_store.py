@@ -21,7 +21,7 @@ from tendril_bot.domain import (
     Session,
     Usage,
 )
-from tendril_bot.domain.sources import (
+from tendril_bot.domain.messages import (
     FromApproval,
     FromButton,
     FromClock,

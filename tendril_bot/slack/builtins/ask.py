@@ -11,7 +11,7 @@ from datetime import timedelta
 
 from tendril_bot.consent.origins import OUTSIDE, WORKSPACE
 from tendril_bot.domain import Ask, Caller, Definition, Json, Message, Refusal, Session, is_person
-from tendril_bot.domain.sources import Firing, FromReplies
+from tendril_bot.domain.messages import Firing, FromReplies
 from tendril_bot.domain.text import clip, compact, head_and_tail, listed, one_line
 from tendril_bot.running.built_ins import BuiltIn, Needs
 from tendril_bot.running.context import RunContext

@@ -8,7 +8,7 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from tendril_bot.domain import CONTROLS, Ask, Caller, Json, Message, Operate, Person, Posting, Refusal, Session
-from tendril_bot.domain.sources import FromButton, FromPerson
+from tendril_bot.domain.messages import FromButton, FromPerson
 from tendril_bot.slack.api.workspaces import Workspace
 from tendril_bot.slack.bot import Bot
 from tendril_bot.slack.delivery.outbox import Address

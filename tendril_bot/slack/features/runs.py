@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from tendril_bot.domain import CONTROLS, Call, Caller, Json, Message, Operate, Refusal, Session, Tool
-from tendril_bot.domain.sources import FromButton
+from tendril_bot.domain.messages import FromButton
 from tendril_bot.domain.text import compact
 from tendril_bot.registry import check_args
 from tendril_bot.sandbox import Folder

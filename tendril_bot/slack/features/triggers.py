@@ -8,7 +8,7 @@ from functools import partial
 import structlog
 
 from tendril_bot.domain import CONTROLS, Json, Message, Operate, Session
-from tendril_bot.domain.sources import FromButton, FromTrigger
+from tendril_bot.domain.messages import FromButton, FromTrigger
 from tendril_bot.domain.when import Heard, OnMessage, OnReaction
 from tendril_bot.slack.api.client import SlackRefused
 from tendril_bot.slack.api.directory import SLACKS_OWN_USERS

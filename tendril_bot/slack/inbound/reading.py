@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import structlog
 
 from tendril_bot.domain import EVERYONE, Caller, Json, Message, Refusal, Request, Seen, Session, channel_audience
-from tendril_bot.domain.sources import FromReplies
+from tendril_bot.domain.messages import FromReplies
 from tendril_bot.domain.text import count, head_and_tail, listed, one_line
 from tendril_bot.services import Services
 from tendril_bot.slack.api.channels import NAMES_SECONDS

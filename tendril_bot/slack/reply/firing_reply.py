@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from tendril_bot.domain import EVERYONE, Done, Message, Refusal, Request, is_person
-from tendril_bot.domain.sources import Firing, FromEvent, FromRepair, FromWebhook
+from tendril_bot.domain.messages import Firing, FromEvent, FromRepair, FromWebhook
 from tendril_bot.domain.text import compact, head_and_tail
 from tendril_bot.schedules import versions
 from tendril_bot.schedules.firings import other_readers

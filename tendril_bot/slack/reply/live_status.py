@@ -12,7 +12,7 @@ from contextlib import suppress
 import structlog
 
 from tendril_bot.domain import Act, Done, Json, Message, Observe, Readers
-from tendril_bot.domain.sources import FromApproval
+from tendril_bot.domain.messages import FromApproval
 from tendril_bot.domain.text import receipt
 from tendril_bot.slack.api.client import BAD_BLOCKS, NoRoom, SlackDown, SlackFailure, SlackRefused
 from tendril_bot.slack.api.workspaces import Workspace

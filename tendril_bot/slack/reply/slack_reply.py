@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from tendril_bot.domain import Act, Done, Event, Invoke, Message, Observe, Readers, Refusal, Request, Think, is_person
-from tendril_bot.domain.sources import FromPerson
+from tendril_bot.domain.messages import FromPerson
 from tendril_bot.domain.text import one_line
 from tendril_bot.services import Services
 from tendril_bot.slack.api.workspaces import Workspace, Workspaces
