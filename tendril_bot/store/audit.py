@@ -239,19 +239,16 @@ class AdminAudit(Tables):
                 "((subject = :name AND coalesce(subject_audience, :everyone) IN :public)"
                 f" OR replace({_SECRETS}, :quoted_name, '') != {_SECRETS})"
             )
-        values = (
-            vars(search)
-            | vars(search.period)
-            | {
-                "workspace": workspace,
-                "before_id": before_id,
-                "quoted_name": json.dumps(search.name),
-                "everyone": EVERYONE,
-                "public": _PUBLIC,
-                "offset": offset,
-                "limit": limit,
-            }
-        )
+        values = vars(search) | vars(search.period)
+        values |= {
+            "workspace": workspace,
+            "before_id": before_id,
+            "quoted_name": json.dumps(search.name),
+            "everyone": EVERYONE,
+            "public": _PUBLIC,
+            "offset": offset,
+            "limit": limit,
+        }
         query = (
             f"{_SELECT}, {_SECRETS} AS shown_secrets FROM audit WHERE {' AND '.join(conditions)}"
             " ORDER BY id DESC LIMIT :limit OFFSET :offset"

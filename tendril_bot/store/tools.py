@@ -136,9 +136,8 @@ class ToolReader(Records[Stored]):
         return await self._db.has(query, values)
 
     async def names_ever_used(self, workspace: str) -> set[str]:
-        return set(
-            await self._db.column("SELECT name FROM tools WHERE workspace = ? AND session IS NULL", (workspace,))
-        )
+        query = "SELECT name FROM tools WHERE workspace = ? AND session IS NULL"
+        return set(await self._db.column(query, (workspace,)))
 
     async def listing(self, caller: Caller) -> list[tuple[str, str, int]]:
         """Name, audience and version id of each tool that the caller sees, by name."""

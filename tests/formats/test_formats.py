@@ -90,7 +90,7 @@ async def test_work_that_waits_in_a_postgres_database_of_format_13_is_done(tmp_p
             await move_to(bot.settings, postgres_url)
         with psycopg.connect(postgres_url) as connection:
             assert connection.execute("SELECT number FROM format").fetchone() == (13,)
-            post = {"channel": slack.general, "message": notice("Stored before.", "stored")}
+            post = {"channel": slack.general, "message": notice("Stored before.", marker="stored")}
             insert = "INSERT INTO outbox (workspace, session, lane, kind, payload) VALUES (%s, '', '', 'post', %s)"
             connection.execute(insert, (slack.workspace, json.dumps(post)))
         bot.model.script("Tom.")

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tendril_bot.domain import Refusal
-from tendril_bot.domain.when import on_message, parse_trigger
+from tendril_bot.domain import Refusal, when
+from tendril_bot.domain.when import parse_trigger
 from tendril_bot.store.store import open_store
 from tests.harness import execute, repeat_result
 from tests.schedules.scheduling import ANY_MESSAGE, EVENT, SAMPLE, answers, schedule, settled_firings, stored
@@ -81,8 +81,8 @@ async def test_a_message_is_prepared_once_for_all_of_a_channels_triggers(bot, sl
     for word in ("one", "two", "three"):
         await schedule(bot, slack.alice, slack.general, prompt="Look", on={"message": {"contains": word}})
     lengths = []
-    as_read = on_message._as_read
-    monkeypatch.setattr(on_message, "_as_read", lambda text: lengths.append(len(text)) or as_read(text))
+    as_read = when._as_read
+    monkeypatch.setattr(when, "_as_read", lambda text: lengths.append(len(text)) or as_read(text))
     await slack.say(pager, slack.general, "word " * 7600)
     assert sum(length > 1000 for length in lengths) == 1
 
