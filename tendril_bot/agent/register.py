@@ -7,7 +7,6 @@ from tendril_bot.agent.changes import check_change, held_news
 from tendril_bot.agent.execute import RunOptions, run_and_report
 from tendril_bot.agent.scope import Report, Scope, reported, text_input
 from tendril_bot.domain import PROVIDED, Definition, Json, Kind, Refusal, Tool
-from tendril_bot.domain.text import clip
 from tendril_bot.registry import UnknownTool, clean_code, parse_args, parse_definition
 from tendril_bot.registry.definition import PastedToken, apply_edits, definition_fields, parse_flag, refuse_tokens
 from tendril_bot.registry.skills import skill_definition
@@ -169,8 +168,7 @@ async def _remarks(scope: Scope, draft: Submission, tool: Tool) -> list[str]:
     lines = [f"Stored {tool.label}."]
     if draft.edited_from is None:
         lines += [
-            f"Note: the existing tool {other.name} looks the same ({clip(other.definition.capability, 200)})."
-            " Prefer it."
+            f"Note: the existing tool {other.name} looks the same. Prefer it."
             for other in await scope.services.registry.lookalikes(scope.caller, tool)
         ]
     elif draft.edited_from.audience == PROVIDED:

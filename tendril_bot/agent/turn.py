@@ -176,6 +176,7 @@ class Turn:
             return WAITING
         if not run.ok:
             raise Refusal(f"{run.tool.label} failed:\n{fenced(head_and_tail(run.error, NOTE_CHARS))}")
+        self._progress.notices += run.remarks
         if run.output.strip():
             note = (
                 f"{run.tool.label} ran without you. Its arguments and output follow.\n{compact(run.args)}\n{run.output}"

@@ -6,16 +6,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from urllib.parse import quote, unquote, urljoin, urlsplit
+from urllib.parse import quote, unquote, unquote_plus, urljoin, urlsplit
 
 from tendril_bot.domain import Refusal, Write
 from tendril_bot.domain.hosts import normalise_host
+from tendril_bot.domain.text import clip
 
 MAX_HOSTS = 50
 MAX_LINKS = 2000
 # More words than this are prose, and no name.
 NAME_WORDS = 5
 MAILBOX = "mailto:"
+TARGET_CHARS = 200
+# Only so much of a field's path is kept, so that the work for each value is bounded.
+PATH_NAMES = 8
+NAME_CHARS = 300
 
 _URL = re.compile(r"""(?<![a-z])[a-z]{2,8}:[/\\]{2}[^\s<>"'`|]{1,2000}""", re.IGNORECASE)
 # Neither a part of a mail address nor a part of a path.
@@ -33,6 +38,8 @@ _QUOTED = re.compile(r"```.*?(?:```|\Z)|^[ \t]*>>>.*|^[ \t]*>[^\n]*", re.DOTALL 
 _FILE_ENDINGS = (".zip", ".mov", ".md", ".py", ".sh", ".rs", ".pl", ".ps", ".so", ".cc", ".tf", ".java")
 _SITE_ENDING = re.compile(r"\.(com|org|net|info|biz|dev|app|xyz|site|online|cloud|example|test|[a-z]{2}|\d+)$")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]{5,21})?")
+_WORD = re.compile(r"[a-z]{2,}")
+_SMALL_NUMBER = re.compile(r"(?<![\w/#.=-])(?:([a-z]+)[ :]{1,2})?\d{1,3}(?![\w@-]|\.\w)")
 _VERSION = re.compile(r"v\d+")
 
 
@@ -41,7 +48,10 @@ def _keys(words: str) -> re.Pattern[str]:
 
 
 _WEB_KEY = _keys("url|uri|link|href|host|hostname|domain|site|website|endpoint|webhook|callback")
-_TARGET_KEY = _keys("to|cc|bcc|recipient|participant|attendee|people|user|member|assignee|channel|account|iban|id|path")
+_TARGET_KEY = _keys(
+    "to|cc|bcc|recipient|participant|attendee|people|user|member|assignee|owner|channel|group|team|account|iban|phone"
+    "|id|name|username|login|filename|path|repo|project|table|bucket"
+)
 _CONTENT_KEY = _keys("body|text|message|content|subject|title|description|comment|note|summary|reason|query|html")
 _OTHER_KEY = _keys("amount|count|quantity|price|total|limit|size|duration|time|timestamp|nonce|idempotency_key")
 
@@ -61,7 +71,7 @@ def leaves(value: object) -> Iterator[tuple[tuple[str, ...], object]]:
     while pending:
         path, item = pending.pop()
         if isinstance(item, dict) and item:
-            pending += [((*path, name), inner) for name, inner in reversed(item.items())]
+            pending += [((*path, name[:NAME_CHARS])[-PATH_NAMES:], inner) for name, inner in reversed(item.items())]
         elif isinstance(item, list) and item:
             pending += [(path, inner) for inner in reversed(item)]
         else:
@@ -111,10 +121,12 @@ def destinations(fields: object) -> list[tuple[str, str]]:
 def targets(write: Write) -> list[Target]:
     """A field counts unless its name says that it is content or a quantity."""
     found = []
-    for segment in urlsplit(write.address).path.split("/"):
-        if segment and write.host:
-            is_route = segment.replace("_", "").replace("-", "").replace(".", "").isalpha()
-            found.append(Target(unquote(segment), is_sure=not (is_route or _VERSION.fullmatch(segment))))
+    segments = list(filter(None, urlsplit(write.address).path.split("/")))
+    for number, segment in enumerate(segments, start=1):
+        is_word = segment.replace("_", "").replace("-", "").replace(".", "").isalpha() or _VERSION.fullmatch(segment)
+        # Only a POST's address ends in a route. Any other ends in the very thing that is changed.
+        is_changed = number == len(segments) and write.method != "POST"
+        found.append(Target(unquote(segment), is_sure=is_changed or not is_word))
     for key, text in _texts(write.fields):
         if _CONTENT_KEY.search(key):
             found += [Target(text)] if len(text.split()) == 1 and _addresses(text, key) else []
@@ -125,10 +137,30 @@ def targets(write: Write) -> list[Target]:
     return list(dict.fromkeys(found))
 
 
-def addresses_in_content(write: Write) -> list[Target]:
-    """A link in a message leads its reader somewhere, though nothing is sent there."""
-    texts = [text for key, text in _texts(write.fields) if _CONTENT_KEY.search(key)]
-    return [Target(found.removeprefix(MAILBOX)) for text in texts for found in _addresses(text, "")]
+def target_of(write: Write) -> str:
+    """Gives an address, or else the addresses, names and ids among a call's arguments. It has no query and no prose."""
+    found = [Target(write.address)] if write.host else targets(write)
+    names = []
+    for text in [each.text for each in found if each.is_sure] or [each.text for each in found]:
+        names += typed_destinations(text)[:1] if len(text.split()) > NAME_WORDS else [text.partition("?")[0]]
+    return clip(", ".join(names), TARGET_CHARS)
+
+
+def all_targets(write: Write) -> list[Target]:
+    """Adds the host, and links in a message, which lead its reader somewhere. A remote call with none has its words."""
+    content = [text for key, text in _texts(write.fields) if _CONTENT_KEY.search(key)]
+    links = [Target(found.removeprefix(MAILBOX)) for text in content for found in _addresses(text, "")]
+    found = [Target(write.host), *targets(write)] if write.host else targets(write)
+    if not found and "." in write.method:
+        found = [Target(text) for text in content]
+    return found + links
+
+
+def without_stray_numbers(text: str, write: Write) -> str:
+    """A small number names a thing only after a word of the write: "file 13" does, and "June 13" does not."""
+    names = {name for path, _ in leaves(write.fields) for name in path}
+    words = {word.removesuffix("s") for word in _WORD.findall(" ".join([write.method, write.address, *names]).lower())}
+    return _SMALL_NUMBER.sub(lambda match: match[0] if (match[1] or "").removesuffix("s") in words else " ", text)
 
 
 def mentions(text: str, piece: str) -> bool:
@@ -137,21 +169,22 @@ def mentions(text: str, piece: str) -> bool:
     return piece in text and re.search(rf"(?<![\w.+-]){re.escape(piece)}(?![\w@-]|\.\w)", text) is not None
 
 
-def links_in(text: str, base: str = "") -> set[str]:
-    """Gives the links of a page or a result, as `plain_link` spells them."""
+def links_in(text: str, base: str = "", asked: str = "") -> set[str]:
+    """Gives the links of a page or a result. One that may only echo what was `asked` is the model's own work."""
     text = text.replace("\\/", "/").replace("\\u0026", "&").replace("&amp;", "&")
     found = [match[0].rstrip(".,;:!?)]}") for match in islice(_LINK.finditer(text), MAX_LINKS)]
     found += [match[1] for match in islice(_HREF.finditer(text), MAX_LINKS)]
-    links = {plain_link(link, base) for link in found}
+    echoed = set(hosts_of(urls_in(unquote_plus(asked))))
+    links = {plain_link(link, base) for link in found if not echoed or echoed.isdisjoint(hosts_of([link]))}
     return links | {link.partition("#")[0] for link in links}
 
 
 def plain_link(link: str, base: str = "") -> str:
-    """Spells a link as a browser would send it."""
+    """Spells a link as a browser would send it, but for its scheme, which Slack and the model add as they like."""
     with suppress(ValueError):
         link = urljoin(base, link) if "://" not in link else link
-    link = quote(link, safe="%/:?#[]@!$&'()*+,;=", errors="replace")
-    return link.removesuffix("/") if link.count("/") == 3 else link
+    link = quote(re.sub(r"^https?://", "", link), safe="%/:?#[]@!$&'()*+,;=", errors="replace")
+    return link.removesuffix("/") if link.count("/") == 1 else link
 
 
 def _texts(fields: object) -> Iterator[tuple[str, str]]:

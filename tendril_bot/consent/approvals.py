@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from tendril_bot.consent.cards import shown_args
+from tendril_bot.consent.cards import in_words, shown_args
 from tendril_bot.consent.permit import BATCH, Permit
+from tendril_bot.consent.plan import ROUTINE
 from tendril_bot.domain import (
     EVERYONE,
     OPERATOR,
@@ -22,6 +23,7 @@ from tendril_bot.domain import (
     Tool,
 )
 from tendril_bot.domain.messages import FromApproval
+from tendril_bot.domain.text import clip
 from tendril_bot.registry import Registry
 from tendril_bot.settings import Settings
 from tendril_bot.store.consents import Consent, Permission
@@ -34,6 +36,7 @@ MAX_SHOWN_ARGS_CHARS = 6000
 MAX_SUBJECT_CHARS = 1200
 MAX_NEEDS = 20
 MAX_TARGETS = 200
+DONE_CHARS = 300
 DECIDED = "This was already decided, or a newer request has taken its place."
 
 
@@ -219,12 +222,15 @@ class Approvals:
         needs = _next_card(caller.person, outstanding)
         kinds = {need.kind for need in needs}
         others = [other.version_id for other in plan.tools] + [need.version_id for need in needs]
-        is_standing = plan.needs.later is not None or permit.is_firing
+        is_routine = all(need.channel.startswith(ROUTINE) for need in needs)
+        is_standing = plan.needs.later is not None or permit.is_firing or is_routine
         offers_always = kinds & {"write", "host"} and "exact" not in kinds and needs[0].deciders == (caller.person.id,)
         pins = cause.call.pins if cause.call and cause.call.version_id == tool.version_id else {}
         call = Call(tool.name, plan.args, tool.version_id, pins=pins, is_dry=plan.is_dry)
         # A confirmation of writes that code made holds only for those very writes.
         is_new_batch = bool(permit.held) and (permit.approval is None or tuple(permit.held) != permit.approval.writes)
+        entries = await self._store.writes.of(caller.workspace, cause.root)
+        done = [each for each in entries if each.outcome == "done" and each.id not in permit.settled]
         approval = Approval(
             id=0,
             kind="write" if permit.held else _kind_of(needs),
@@ -240,6 +246,8 @@ class Approvals:
             writes=tuple(write.kept() for write in permit.held),
             batch_needs=tuple(need for need in outstanding if need.key.startswith(BATCH)),
             agreed=permit.agreed,
+            settled=tuple(sorted(permit.settled)),
+            done=clip("; ".join(in_words(each.method, each.target) for each in done), DONE_CHARS),
             addresses=tuple(await permit.shown_addresses(plan.later or plan)),
             targets=tuple((await permit.targets())[:MAX_TARGETS]),
             always=plan.family.descendants
@@ -294,7 +302,8 @@ class Approvals:
         )
 
     async def _note(self, caller: Caller, approval: Approval, action: str, note: str) -> None:
-        await self._store.sessions.add_note(approval.session, note)
+        done = f" It had already done this: {approval.done}." if approval.done else ""
+        await self._store.sessions.add_note(approval.session, note + done)
         # A tool that was removed meanwhile has its own entry.
         with suppress(Refusal):
             tool = await self._registry.version_for_review(approval.session.workspace, approval.version_id)

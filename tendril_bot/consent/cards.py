@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tendril_bot.consent import addresses, origins
-from tendril_bot.consent.addresses import MAILBOX
+from tendril_bot.consent.addresses import MAILBOX, TARGET_CHARS
 from tendril_bot.domain import Approval, Json, Tool, Write
 from tendril_bot.domain.runs import NeedKind
 from tendril_bot.domain.text import clip, count, fenced, one_line
 from tendril_bot.registry import Registry
 from tendril_bot.store.store import Store
 
-TARGET_CHARS = 200
 REHEARSED_SHOWN = 20
 
 _VERBS = {"POST": "send data to", "PUT": "replace", "PATCH": "change", "DELETE": "delete"}
@@ -82,14 +81,18 @@ def sentences(approval: Approval, evidence: Evidence, requester: str) -> list[st
     if approval.kind == "change":
         return _about_change(evidence.tool, requester)
     said = _subjects(approval, "exact")
-    if approval.kind == "write" and not said:
-        said.append(f"{requester} asked to {_what(approval, evidence)}.")
+    if approval.kind == "write" and (not said or any(need.kind in ("write", "second") for need in approval.needs)):
+        said.insert(0, f"For {requester}, Tendril is about to {_what(approval, evidence)}.")
+    if approval.done:
+        said.append(f"Already done, whatever you decide: {approval.done}.")
     if approval.schedule:
         said.append(f"The schedule would {approval.schedule}")
     if approval.is_repeat:
         said.append("An earlier try stopped after it may have sent a write, so it was possibly done. Check first.")
     if approval.kind == "write" and approval.is_standing:
         said.append("One approval covers every firing, with no further question.")
+    elif approval.kind == "write" and evidence.tool.kind == "script" and not approval.writes:
+        said.append("Approve is for one run. A change to anything that is not named here gets a card of its own.")
     elif approval.kind == "write":
         said.append(f"{'Nothing below is sent yet. ' if approval.writes else ''}Approve is for exactly this, once.")
     if names := _subjects(approval, "second"):
@@ -97,7 +100,7 @@ def sentences(approval: Approval, evidence: Evidence, requester: str) -> list[st
     for tool in (evidence.tool, *evidence.family):
         grants = [need for need in approval.needs if need.kind == "grant" and need.version_id == tool.version_id]
         if grants:
-            said.append(f"{requester} asked to run {tool.label} with {'; '.join(need.subject for need in grants)}.")
+            said.append(f"For {requester}, {tool.label} would use {'; '.join(need.subject for need in grants)}.")
     if _subjects(approval, "grant"):
         said.append("A grant covers that version only, for everyone who can run it.")
     if shown := [need for need in approval.needs if need.kind == "channel"]:
@@ -115,6 +118,8 @@ def sentences(approval: Approval, evidence: Evidence, requester: str) -> list[st
             f"This thread holds private data, or will once this runs, from {named}."
             f" It could be sent to: {', '.join(destinations)}."
         )
+    if approval.always is not None:
+        said.append("Always allow lets this version do the like for you in any thread, until you revoke it.")
     return [_visible(sentence) for sentence in said]
 
 
@@ -146,14 +151,16 @@ def shown_args(args: Json) -> str:
 
 
 def action(write: Write) -> str:
-    """Words a write, to follow "asked to"."""
-    if write.host:
-        verb = _VERBS.get(write.method, f"send {write.method} to")
-        return f"{verb} {clip(write.address.partition('?')[0].removeprefix('https://'), TARGET_CHARS)}"
-    system, _, name = write.method.partition(".")
+    return in_words(write.method, addresses.target_of(write))
+
+
+def in_words(method: str, target: str) -> str:
+    """Words a write, to follow "is about to"."""
+    if method.partition(" ")[0].isupper():
+        return f"{_VERBS.get(method, f'send {clip(method, TARGET_CHARS)} to')} {target.removeprefix('https://')}"
+    system, _, name = method.partition(".")
     words = f"{_spaced(name)} in {system}" if name else f"use {system}"
-    targets = [each.text.removeprefix(MAILBOX) for each in addresses.targets(write) if each.is_sure]
-    return f"{words}: {clip(', '.join(targets), TARGET_CHARS)}" if targets else words
+    return f"{words}: {target}" if target else words
 
 
 def rehearsal(writes: Sequence[Write]) -> str:

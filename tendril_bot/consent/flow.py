@@ -1,5 +1,6 @@
 """What one thread holds, and where its asker lets that go."""
 
+import asyncio
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ from tendril_bot.consent.origins import OUTSIDE, PACKAGE, WORKSPACE, may_flow, p
 from tendril_bot.consent.plan import Member
 from tendril_bot.domain import EVERYONE, PROVIDED, Ask, Caller, Invoke, Message, Request, Tool, channel_audience
 from tendril_bot.domain.messages import FromEvent, FromPerson, FromRepair
+from tendril_bot.domain.text import fenced
 from tendril_bot.settings import Settings
 from tendril_bot.store.consents import Consent, ConsentKind
 from tendril_bot.store.origins import holder
@@ -30,7 +32,7 @@ COMMON_PACKAGES = (
 
 _CODE = r"(?P<code>^[ \t]{0,3}```[^`\n]*\n.*?(?:^[ \t]{0,3}```|\Z)|(?<![`\\])`[^`\n]+`(?!`))"
 _LABELLED = r"\]\(\s{0,99}(?P<labelled>(?:[^\s()`]|\([^\s()`]{0,200}\))+)\)?"
-_DEFINED = r"(?<=\]:)\s{0,99}(?P<defined>(?=\S{0,200}[/:])[^\s`]+)"
+_DEFINED = r"\]:\s{0,99}(?P<defined>(?=\S{0,200}[/:])[^\s`]+)"
 _PLAIN = r"<?(?P<plain>(?:https?://|mailto:|(?<![\w.])www\.)[^\s<>|`]*[^\s<>|`.,;:!?)*_])>?"
 _LINK = re.compile(f"{_CODE}|{_LABELLED}|{_DEFINED}|{_PLAIN}|(?P<opening>\\]\\()", re.I | re.M | re.S)
 _PERMALINK = re.compile(r"https://[\w.-]+\.slack\.com/(archives|files|docs)/[\w/.?&=%-]+")
@@ -121,7 +123,7 @@ class Flow:
         came = set()
         if request.attachments or request.has_material:
             came.add(WORKSPACE)
-        if request.context or (self.schedule and self.cause.asks_model):
+        if request.context or self.schedule or addresses.own_words(request.text) != request.text:
             came.add(OUTSIDE)
         await self.add(came)
         if self.schedule:
@@ -185,6 +187,8 @@ class Flow:
 
     async def disarmed(self, markdown: str) -> str:
         """Shows as code, whole and with no label, each link that could carry private data away at a click."""
+        if not private(await self.held()):
+            return markdown
         pieces = []
         end = 0
         for match in _LINK.finditer(markdown):
@@ -194,13 +198,18 @@ class Flow:
             shown = f"`{link.strip('<>')}`" if link else ""
             if match["labelled"] or match["opening"]:
                 shown = f"] ({shown}{')' if match[0].endswith(')') else ''}"
-            pieces += [markdown[end : match.start()], " " if match["defined"] else "", shown]
+            pieces += [markdown[end : match.start()], "] : " if match["defined"] else "", shown]
             end = match.end()
-        return "".join([*pieces, markdown[end:]])
+        text = "".join([*pieces, markdown[end:]])
+        # Markdown has odd ways to write a link, or to end what looks like code.
+        for link in await asyncio.to_thread(_labelled_links, text) if re.search(r"\][(:]|<\w+:", text) else ():
+            if not await self._may_link(link):
+                return fenced(markdown)
+        return text
 
     async def _may_link(self, link: str) -> bool:
         held = await self.held()
-        if not private(held) or _PERMALINK.fullmatch(link) or await self.has_seen(link, in_public=False):
+        if _PERMALINK.fullmatch(link) or await self.has_seen(link, in_public=False):
             return True
         # Markdown has escapes, by which a link could lead elsewhere than it seems to.
         host = re.match(r"https?://([\w.:-]+)(?:[/?#]|$)", link)
@@ -225,3 +234,17 @@ def _typed(message: Message, text: str) -> str:
     if isinstance(message.work, Invoke):
         return json.dumps(message.work.call.args, ensure_ascii=False)
     return text if isinstance(message.work, Ask) else ""
+
+
+def _labelled_links(markdown: str) -> set[str]:
+    # It is slow to import.
+    from markdown_it import MarkdownIt
+
+    parser = MarkdownIt("js-default")
+    parser.normalizeLink = str  # type: ignore[method-assign,assignment]
+    links = set()
+    for token in (inner for block in parser.parse(markdown) for inner in block.children or ()):
+        link = str(token.attrs.get("href") or token.attrs.get("src") or "")
+        # Slack's own form is <address|label>.
+        links.add(link.rpartition("|")[0] if token.markup == "autolink" else link)
+    return {link for link in links if re.search("[./:]", link)}

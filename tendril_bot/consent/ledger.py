@@ -4,17 +4,19 @@ import asyncio
 import re
 import uuid
 from dataclasses import dataclass, replace
+from functools import cache
 
 from tendril_bot.consent import addresses
 from tendril_bot.consent.permit import Permit
 from tendril_bot.consent.plan import Member, Needs
 from tendril_bot.domain import Answer, Refusal, Write
-from tendril_bot.domain.messages import FromReplay, FromRetry
-from tendril_bot.domain.text import clip, count
+from tendril_bot.domain.messages import FromApproval, FromReplay, FromRetry
+from tendril_bot.domain.text import count
 from tendril_bot.store.store import Store
 from tendril_bot.store.writes import Entry, Outcome
 
-TARGET_CHARS = 300
+# A card has no more than its Details can show. The other writes wait for the next.
+BATCH_CHARS = 40_000
 # What code is told of a write that is held back, so that it goes on, and one card can show all of them.
 PRETENCE = Answer(200, {"Content-Type": "application/json"}, b"{}")
 OVERTAKEN = "The person has written again, so this was not sent. Read their message first."
@@ -50,10 +52,13 @@ class RunLedger:
         self._lock = asyncio.Lock()
         self.is_rehearsal = is_rehearsal
         # The approved writes that the code has not made yet.
-        self.unused: list[Write] = []
+        self._unused: list[Write] = []
+        # What the code wanted to send, by the digest of the approved write that went in its place.
+        self._displaced: dict[str, Write] = {}
+        self._aim = cache(_aim)
         self._has_looked = False
         self.rehearsed: list[Write] = []
-        self.replayed: list[Write] = []
+        self._replayed: list[int] = []
         self.sent: list[Sending] = []
 
     @property
@@ -63,27 +68,23 @@ class RunLedger:
 
     async def open(self) -> None:
         """Comes before the start, so that its card can warn of an earlier try."""
-        self.unused = list(self._permit.agreed)
-        if self._permit.plan.family.writes or (self._permit.approval and self._permit.approval.is_repeat):
+        permit = self._permit
+        self._unused = list(permit.agreed)
+        permit.settled = set(self._accounted)
+        if self._cause and isinstance(source := self._cause.source, FromApproval):
+            before = await self._store.approvals.get(self._caller.workspace, source.approval_id)
+            permit.settled.update(before.settled if before else ())
+        if permit.plan.family.writes or (permit.approval and permit.approval.is_repeat):
             await self._look_for_doubts()
 
-    def take_approved(self, write: Write) -> Write | None:
-        """Gives the approved write that this one stands for. Time has passed, so the code may word it anew."""
-        same = [each for each in self.unused if each.digest == write.digest]
-        alike = [each for each in self.unused if each.is_whole and write.is_whole and _aim(each) == _aim(write)]
-        if not same and not alike:
-            return None
-        self.unused.remove((same or alike)[0])
-        return same[0] if same else alike[0]
-
-    async def begin(self, member: Member, write: Write, needs: Needs, *, is_approved: bool) -> Sending:
-        """Decides on one write, and records it if it is to be sent."""
+    async def begin(self, member: Member, write: Write, needs: Needs) -> Sending:
+        """Decides on one write, and records it if it is to be sent. What is sent is the result's `write`."""
         async with self._lock:
             if self.is_rehearsal:
                 self.rehearsed.append(write)
                 return Sending(write, PRETENCE)
+            write, is_approved = await self._as_approved(member, write, needs)
             if answer := await self._earlier_answer(write):
-                self.replayed.append(write)
                 return Sending(write, answer)
             self._require_no_doubtful_twin(write)
             if not is_approved:
@@ -105,23 +106,57 @@ class RunLedger:
 
     async def end(self, sending: Sending, outcome: Outcome, answer: Answer | None = None) -> None:
         sending.outcome = outcome
-        if outcome in ("refused", "not_sent") and sending.write in self._permit.agreed:
+        if outcome in ("refused", "not_sent"):
             # It had no effect, so the code may try it again.
-            self.unused.append(sending.write)
+            self._unused += [each for each in self._permit.agreed if each.digest == sending.write.digest][:1]
         await asyncio.shield(self._record_end(sending, outcome, answer))
 
     async def close(self) -> None:
         """The run has come to its end, so running it again is no repeat of something half done."""
-        if done := [sending.id for sending in self.sent if sending.outcome == "done"]:
+        if done := self._replayed + [sending.id for sending in self.sent if sending.outcome == "done"]:
             await self._store.writes.close(done)
+
+    def require_progress(self) -> None:
+        """Ends a row of cards for writes that the code never makes again."""
+        shown = self._permit.approval.writes if self._permit.approval else ()
+        if self._permit.held and not self.sent and 0 < len(shown) < len(self._unused):
+            raise Refusal(
+                "The code makes another write each time that it runs, so none could be sent as approved."
+                " Give it what varies, such as a random name, as an argument."
+            )
 
     def remarks(self) -> tuple[str, ...]:
         remarks = []
-        if self.replayed and not (self._permit.approval and self._permit.approval.writes):
-            remarks.append(f"An earlier try had made {count(len(self.replayed), 'write')}, so that was not sent again.")
-        if unmade := [write for write in self.unused if all(write != each.write for each in self.sent)]:
+        if self._replayed and not (self._permit.approval and self._permit.approval.writes):
+            remarks.append(
+                f"An earlier try had made {count(len(self._replayed), 'write')}, so that was not sent again."
+            )
+        if self._displaced:
+            remarks.append(
+                "What was approved was sent. The tool has since worded it anew: that newer content was not sent."
+            )
+        tried = {each.write.digest for each in self.sent}
+        if unmade := [write for write in self._unused if write.digest not in tried]:
             remarks.append(f"It no longer made {count(len(unmade), 'approved write')}, so that was not sent.")
         return tuple(remarks)
+
+    async def _as_approved(self, member: Member, write: Write, needs: Needs) -> tuple[Write, bool]:
+        """Gives what to send, and whether a card showed it. Time has passed, so the code may word a write anew."""
+        if same := next((each for each in self._unused if each.digest == write.digest), None):
+            self._unused.remove(same)
+            return write, True
+        # If this very write has gone in the place of another, it is that one's turn.
+        write = self._displaced.pop(write.digest, write)
+        whole = (each for each in self._unused if each.is_whole and write.is_whole)
+        alike = next((each for each in whole if self._aim(each) == self._aim(write)), None)
+        if alike is None:
+            return write, False
+        self._unused.remove(alike)
+        if self._permit.is_firing and not await self._permit.for_write(member, write, needs):
+            # Its card was for every firing, whatever each has to say.
+            return replace(write, digest=alike.digest), True
+        self._displaced[alike.digest] = write
+        return alike, True
 
     async def _record_end(self, sending: Sending, outcome: Outcome, answer: Answer | None) -> None:
         await self._store.writes.finish(sending.id, outcome, answer)
@@ -146,11 +181,14 @@ class RunLedger:
 
     async def _earlier_answer(self, write: Write) -> Answer | None:
         if self._earlier is None:
-            self._earlier = await self._store.writes.of(self._caller.workspace, self._root)
+            settled = self._permit.approval.settled if self._permit.approval else ()
+            entries = await self._store.writes.of(self._caller.workspace, self._root)
+            self._earlier = [entry for entry in entries if entry.id not in settled]
             await self._look_for_doubts()
         for entry in self._earlier:
             if entry.id not in self._accounted and entry.digest == write.digest and entry.outcome == "done":
                 self._accounted.add(entry.id)
+                self._replayed.append(entry.id)
                 answer = await self._store.writes.answer(entry)
                 if answer is None:
                     raise Refusal("This write was done by an earlier try, whose answer is lost. It was not repeated.")
@@ -170,6 +208,10 @@ class RunLedger:
         is_shown = member is permit.plan.family and not write.host
         if is_shown and (permit.given or not permit.is_repeat):
             return
+        # The next card has a write that was made from the pretence, or for which there is no room.
+        texts = [f"{each.address} {each.body}" for each in (*permit.held, write)]
+        if permit.held and ("undefined" in texts[-1] or sum(map(len, texts)) > BATCH_CHARS):
+            return
         if wanted := await permit.for_write(member, write, needs):
             permit.missing += wanted
             permit.held.append(write)
@@ -179,8 +221,9 @@ class RunLedger:
         if self._cause is None:
             return False
         is_retry = isinstance(self._cause.source, FromRetry | FromReplay)
+        like = (write.method, addresses.target_of(write), "done")
         return any(
-            (entry.method, entry.target, entry.outcome) == (write.method, target_of(write), "done")
+            (entry.method, entry.target, entry.outcome) == like
             and (is_retry or entry.message == self._cause.key or entry.call == self._call)
             for entry in self._earlier or ()
             if entry.id not in self._accounted
@@ -199,7 +242,7 @@ class RunLedger:
             tool=member.tool.label,
             call=self._call,
             method=write.method,
-            target=target_of(write),
+            target=addresses.target_of(write),
             digest=write.digest,
         )
         if (approval := self._permit.approval) and approval.confirmed_by:
@@ -209,16 +252,7 @@ class RunLedger:
         return replace(entry, approver=lasting[-1].giver, approval_id=lasting[-1].approval_id) if lasting else entry
 
 
-def target_of(write: Write) -> str:
-    """Gives an address, or else the addresses, names and ids among a call's arguments. It has no query and no prose."""
-    found = [addresses.Target(write.address)] if write.host else addresses.targets(write)
-    names = []
-    for text in [each.text for each in found if each.is_sure] or [each.text for each in found]:
-        is_prose = len(text.split()) > addresses.NAME_WORDS
-        names += addresses.typed_destinations(text)[:1] if is_prose else [text.partition("?")[0]]
-    return clip(", ".join(names), TARGET_CHARS)
-
-
-def _aim(write: Write) -> list[str]:
-    sure = [target.text for target in addresses.targets(write) if target.is_sure]
-    return [write.method, write.address, *(_RANDOM.sub("", text) for text in sure)]
+def _aim(write: Write) -> object:
+    """Is equal for writes that have the same targets and fields, whatever their content."""
+    sure = [_RANDOM.sub("", target.text) for target in addresses.targets(write) if target.is_sure]
+    return write.method, write.address, sure, {path for path, _ in addresses.leaves(write.fields)}

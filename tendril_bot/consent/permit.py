@@ -2,7 +2,7 @@
 
 import asyncio
 import html
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tendril_bot.consent import addresses
@@ -48,6 +48,8 @@ class Permit:
         self.held: list[Write] = []
         # The writes that people have seen and approved, exactly as they are.
         self.agreed: tuple[Write, ...] = ()
+        # The ledger's entries that this piece of work had accounted for before this run.
+        self.settled: set[int] = set()
         # An earlier try may have had effect.
         self.is_repeat = False
         # A person's word stopped it, which says nothing about its code.
@@ -125,6 +127,10 @@ class Permit:
         if needs := await self.for_read(member, hosts, fields):
             raise await self.refusal(needs)
 
+    async def admit_answer(self, member: Member, host: str) -> None:
+        if needs := await self._for_answers(member, [host], self._caller):
+            raise await self.refusal(needs)
+
     async def for_write(self, member: Member, write: Write, needs: Needs) -> list[Need]:
         """Gives what must be agreed to before code makes this write."""
         if self._cause is None:
@@ -152,7 +158,7 @@ class Permit:
     async def targets(self) -> list[str]:
         """Gives the targets that a card shows, which its approver will thereby know."""
         writes = self.held or [Write.of_call(self.plan.family.tool.name, self.plan.args)]
-        found = [target.text for write in writes for target in await _all_targets(write)]
+        found = [target.text for write in writes for target in await asyncio.to_thread(addresses.all_targets, write)]
         return list(dict.fromkeys(text.casefold() for text in found if len(text) <= ADDRESS_CHARS))
 
     async def keep_for(self, schedule_id: int) -> None:
@@ -190,7 +196,7 @@ class Permit:
             needs += await self._for_sending(family, plan.needs.hosts, fields, held)
         for member in family.walk():
             if hosts := member.hosts:
-                needs += await self._for_sending(member, hosts, None, await self._foreseen(family))
+                needs += await self._for_hosts(family, member, hosts, caller)
         if is_now and family.tool.packages is None and family.tool.status == "draft":
             packages = await self.flow.unknown_packages(package_names(await self._source(family)))
             needs += await self._for_sending(family, packages, None, await self.flow.held())
@@ -198,6 +204,8 @@ class Permit:
 
     async def _for_secrets(self, member: Member, caller: Caller) -> list[Need]:
         tool = member.tool
+        if tool.kind == "mcp" and not member.secrets:
+            return await self._for_readers(member, member.origins, caller)
         needs = []
         for secret in member.secrets:
             shown = [each.subject for each in await self.flow.consents("channel") if each.secret_id == secret.id]
@@ -205,9 +213,8 @@ class Permit:
                 if channel not in shown:
                     needs.append(Need("channel", secret.name, self._asker, secret_id=secret.id, channel=channel))
             # An admin has decided for a channel that the policy names, and a person decides for their own account.
-            for place in () if secret.is_personal else set(caller.readers.places) - set(secret.policy.channels):
-                if place != caller.person.id:
-                    needs += await self._for_sending(member, [PLACE + place], None, {system(secret.hosts)})
+            if not secret.is_personal:
+                needs += await self._for_readers(member, {system(secret.hosts)}, caller, secret.policy.channels)
 
             # An admin chose the secret of an MCP server.
             if tool.kind == "mcp" or is_open_read(secret, tool.definition):
@@ -216,6 +223,17 @@ class Permit:
                 subject = clip(f"{secret.name} ({', '.join(secret.hosts)})", SECRET_CHARS)
                 needs.append(Need("grant", subject, (secret.owner,), version_id=tool.version_id, secret_id=secret.id))
         return needs
+
+    async def _for_readers(self, member: Member, data: set[str], caller: Caller, but: Iterable[str] = ()) -> list[Need]:
+        places = set(caller.readers.places) - {caller.person.id, *but}
+        return await self._for_sending(member, [PLACE + place for place in sorted(places)], None, data)
+
+    async def _for_answers(self, member: Member, hosts: Iterable[str], caller: Caller) -> list[Need]:
+        """A private host that nobody typed needs a release before guests get its first answer in a thread."""
+        internal = [] if member.origins else list(filter(self.flow.is_private_host, hosts))
+        named = await self.flow.subjects("named") if internal else []
+        new = {system([host]) for host in internal if not covers(named, host)}
+        return await self._for_readers(member, new - await self.flow.held(), caller)
 
     async def _for_start(self, plan: RunPlan, *, is_now: bool) -> list[Need]:
         """A call that code makes to a writing MCP tool is asked about when it is made, and so with its arguments."""
@@ -270,10 +288,10 @@ class Permit:
 
     async def _is_shown(self, write: Write, shown: str) -> bool:
         if not write.host:
-            values = [str(value) for _, value in addresses.leaves(write.fields) if value]
-            return all(mentions(shown, value) for value in values)
+            values = {str(value) for _, value in addresses.leaves(write.fields)}
+            return bool(write.fields) and all(mentions(shown, value) for value in values)
         unseen = await self._unseen(await asyncio.to_thread(addresses.targets, write), write, shown)
-        return covers(addresses.hosts_of(shown.split()), write.host) and not unseen
+        return covers(addresses.hosts_of(shown.split()), write.host) and not any(unseen)
 
     async def _is_allowed(self, need: Need, write: Write, shown: str = "") -> bool:
         """Says whether the asker's Always allow covers a write."""
@@ -282,19 +300,19 @@ class Permit:
             return False
         if not await self.flow.has_read():
             return True
-        known = f"{shown}\n{await self._asked()}"
+        known = f"{shown}\n{await asyncio.to_thread(addresses.without_stray_numbers, await self._asked(), write)}"
         approved = await self.flow.subjects("target", family.tool)
-        unseen = await self._unseen(await _all_targets(write), write, known)
+        unseen = await self._unseen(await asyncio.to_thread(addresses.all_targets, write), write, known)
         hosts = [write.host] if write.host and covers(addresses.hosts_of(shown.split()), write.host) else []
         return all(text in approved or text in hosts for text in unseen)
 
-    async def _unseen(self, targets: Iterable[Target], write: Write, shown: str) -> list[str]:
+    async def _unseen(self, targets: Iterable[Target], write: Write, shown: str) -> Iterator[str]:
         """A word of an API need only stand in the code. An address, a name or an id must have been before a person."""
         code = ""
         if write.host:
             code = "\n".join([await self._source(member) for member in self.plan.family.walk()]).casefold()
-        is_seen = (mentions(shown, each.text) or (not each.is_sure and mentions(code, each.text)) for each in targets)
-        return [target.text.casefold() for target, seen in zip(targets, is_seen, strict=True) if not seen]
+        unshown = (each for each in targets if not mentions(shown, each.text))
+        return (each.text.casefold() for each in unshown if each.is_sure or not mentions(code, each.text))
 
     async def _shown(self) -> str:
         """Gives the words of the card before the start."""
@@ -344,26 +362,25 @@ class Permit:
             return member.origins
         return set()
 
-    async def _foreseen(self, family: Member) -> set[str]:
-        """Gives the origins that the thread may come to hold during a run."""
+    async def _for_hosts(self, family: Member, member: Member, hosts: list[str], caller: Caller) -> list[Need]:
+        """Asks in advance, and so for all the origins that the thread may come to hold during the run."""
         foreseen = set(await self.flow.held())
-        for member in family.walk():
-            internal = [host for host in member.hosts if self.flow.is_private_host(host)]
-            foreseen |= member.origins or {system([host]) for host in internal}
-        return foreseen
+        for each in family.walk():
+            foreseen |= each.origins or {system([host]) for host in each.hosts if self.flow.is_private_host(host)}
+        return await self._for_sending(member, hosts, None, foreseen) + await self._for_answers(member, hosts, caller)
 
     async def _for_likely_hosts(self) -> list[Need]:
         """Code that declares no hosts mostly goes where its source and arguments point. One card can cover those."""
         plan = self.plan
-        needs = await self._likely(plan.family, self._own_args())
-        if plan.later:
-            needs += await self._likely(plan.later.family, plan.later.args)
+        needs = await self._likely(plan.family, self._own_args(), self._caller)
+        if plan.later and plan.needs.later:
+            needs += await self._likely(plan.later.family, plan.later.args, plan.needs.later.caller(self._caller))
         if plan.needs.later:
             hosts = addresses.hosts_of(addresses.urls_in(plan.needs.later.prompt))
             needs += await self._for_sending(None, hosts, None, await self.flow.held())
         return needs
 
-    async def _likely(self, family: Member, args: Json) -> list[Need]:
+    async def _likely(self, family: Member, args: Json, caller: Caller) -> list[Need]:
         given = "\n".join(str(value) for _, value in addresses.leaves(args))
         needs = []
         for member in family.walk():
@@ -371,7 +388,7 @@ class Permit:
                 # A standard tool goes only where its arguments point.
                 code = "" if member.tool.audience == PROVIDED else await self._source(member)
                 hosts = addresses.hosts_of(addresses.urls_in(f"{given}\n{code}"))
-                needs += await self._for_sending(member, hosts, None, await self._foreseen(family))
+                needs += await self._for_hosts(family, member, hosts, caller)
         return needs
 
     async def _require_not_denied(self, need: Need) -> None:
@@ -387,11 +404,6 @@ class Permit:
         if tool.version_id not in self._sources:
             self._sources[tool.version_id] = await self._registry.source(tool) if tool.kind == "script" else ""
         return self._sources[tool.version_id]
-
-
-async def _all_targets(write: Write) -> list[Target]:
-    found = await asyncio.to_thread(lambda: addresses.targets(write) + addresses.addresses_in_content(write))
-    return [Target(write.host), *found] if write.host else found
 
 
 def _other_readers(secret: Secret, caller: Caller) -> list[str]:

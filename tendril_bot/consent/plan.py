@@ -9,6 +9,9 @@ from tendril_bot.consent.origins import WORKSPACE, system
 from tendril_bot.domain import PROVIDED, Caller, Json, Tool
 from tendril_bot.store.secrets import Secret
 
+# Begins a `Needs.place` that stands for one very action, which the schedule that had it confirmed may repeat.
+ROUTINE = "routine:"
+
 
 @dataclass(frozen=True)
 class Later:

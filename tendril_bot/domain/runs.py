@@ -69,6 +69,10 @@ class Approval:
     batch_needs: tuple[Need, ...] = ()
     # The writes of this run that earlier cards have shown.
     agreed: tuple[Write, ...] = ()
+    # The ledger's entries from before this run, which it does not repeat by making the same write.
+    settled: tuple[int, ...] = ()
+    # The changes that its earlier tries have made, in words.
+    done: str = ""
     # Where its code is seen to write, and the addresses, names and ids that the card shows.
     addresses: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()

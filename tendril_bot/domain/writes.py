@@ -18,6 +18,8 @@ MAX_KEPT_CHARS = 100_000
 NOW_SECONDS = 300
 
 _TIME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{1,6}Z)|(?<![\d.])(\d{10})(?:\.?\d{3})?(?!\d)")
+# Code makes these anew each time that it runs.
+_ONCE = re.compile(r"(idempotency[_-]?key|nonce|client_?(?:request_?)?token)[\"=: ]{1,4}[\w.-]+", re.IGNORECASE)
 _FORM = re.compile(r"[\w.%\[\]-]+=\S*")
 
 
@@ -77,7 +79,8 @@ def _form(text: str) -> Json:
 
 
 def _digest(head: str, body: str) -> str:
-    return hashlib.sha256(json.dumps([head, _TIME.sub(_unless_now, body)]).encode()).hexdigest()
+    steady = [_TIME.sub(_unless_now, _ONCE.sub("", text)) for text in (head, body)]
+    return hashlib.sha256(json.dumps(steady).encode()).hexdigest()
 
 
 def _unless_now(match: re.Match[str]) -> str:

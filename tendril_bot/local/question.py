@@ -29,7 +29,7 @@ async def question_for(approval: Approval, registry: Registry) -> Question:
             held = ["It changes what earlier calls give.", fenced(evidence.tool.held)]
         return Question(f"Make {evidence.tool.label} current for everyone?", "\n\n".join(held + listings))
 
-    said = [" ".join(sentences(approval, evidence, "You")), f"It {_rights(evidence.tool)}"]
+    said = [" ".join(sentences(approval, evidence, "you")), f"It {_rights(evidence.tool)}"]
     said += [f"It runs {tool.label}, which {_rights(tool)}" for tool in evidence.family]
     if parts(approval):
         said.append(fenced(as_json(approval), "json"))

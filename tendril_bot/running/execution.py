@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tendril_bot.consent.addresses import hosts_of, links_in, urls_in
+from tendril_bot.consent.addresses import links_in
 from tendril_bot.consent.ledger import RunLedger, Sending
 from tendril_bot.consent.origins import OUTSIDE, host_and_port, private
 from tendril_bot.consent.permit import Permit
@@ -99,9 +99,7 @@ class Execution:
             is_top=context.parent is None,
         )
         if tool.kind != "script" and (tool.definition.writes or needs.changes or needs.confirm):
-            write = Write.of_call(tool.name, args)
-            approved = self.ledger.take_approved(write)
-            sending = await self.ledger.begin(member, approved or write, needs, is_approved=approved is not None)
+            sending = await self.ledger.begin(member, Write.of_call(tool.name, args), needs)
             if sending.answer is not None:
                 return Run(0, tool, args, True, sending.answer.body.decode(), "", 0, (), ())
             args = sending.write.fields
@@ -138,9 +136,7 @@ class Execution:
                 await self.ledger.end(watch.sent[0], _outcome(tool, result, context), answer)
             await watch.settled()
         if tool.kind == "mcp":
-            # A server may echo its arguments, which are the model's own work.
-            given = set(hosts_of(urls_in(compact(args))))
-            flow.saw((link for link in links_in(result.output) if given.isdisjoint(hosts_of([link]))), is_public=False)
+            flow.saw(links_in(result.output, asked=compact(args)), is_public=False)
         return result
 
     async def _run_child(self, parent: Member, parent_context: RunContext, child: Member, args: Json) -> Run:

@@ -61,6 +61,7 @@ class Runner:
         async with timed(permit.plan.family, context, self._store, self._settings) as context:
             run = await execution.run(context)
         if cause is not None and permit.missing:
+            execution.ledger.require_progress()
             permit.is_repeat |= run.is_possibly_done
             await self._approvals.settle_needs(permit, cause)
         if tool.status == "draft" and run.tool.status == "proposed":

@@ -1,6 +1,7 @@
 """Stands between a script and the network: each request passes the flow rule, and each write the ledger."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -21,6 +22,8 @@ from tendril_bot.store.writes import Outcome
 LINK_BYTES = 500_000
 # A link that is followed takes these, since any header of the code's own could carry data.
 PLAIN_HEADERS = {"Accept": "*/*", "Accept-Encoding": "gzip", "User-Agent": "Mozilla/5.0 (compatible; Tendril)"}
+# A header with such a name says what a request does, or to what.
+_OPERATION = re.compile("method|target|action|operation|destination|source|api.arg", re.IGNORECASE)
 
 Clear = Callable[[Outgoing], Awaitable[Outgoing]]
 
@@ -43,17 +46,15 @@ class ScriptWatch:
         host = host_and_port(name, port)
         origins = self._origins(name, port)
         if not self._is_write(passage.request, is_public=not origins):
+            await self._permit.admit_answer(self._member, host)
             is_public = await self._admit_read(written, passage, host) and not origins
             await self._flow.add({OUTSIDE, *origins})
             yield passage
-            self._note_links(passage, str(written.url), is_public=is_public)
+            self._note_links(written, passage, is_public=is_public)
             return
 
         write = await asyncio.to_thread(_as_write, written, host)
-        approved = self._ledger.take_approved(write)
-        if approved and approved.digest != write.digest:
-            passage.request = await clear(replace(written, body=approved.body.encode()))
-        sending = await self._ledger.begin(self._member, approved or write, Needs(), is_approved=approved is not None)
+        sending = await self._ledger.begin(self._member, write, Needs())
         passage.answer = sending.answer
         if sending.answer is not None:
             yield passage
@@ -61,9 +62,11 @@ class ScriptWatch:
         self.sent.append(sending)
         self._writing.append(ended := asyncio.get_running_loop().create_future())
         try:
+            if sending.write.body != write.body:
+                passage.request = await clear(replace(written, body=sending.write.body.encode()))
             await self._flow.add({OUTSIDE, *origins})
             yield passage
-            self._note_links(passage, "", is_public=False)
+            self._note_links(written, passage, is_public=False)
         finally:
             try:
                 await self._ledger.end(sending, _outcome(passage), _answer(passage))
@@ -107,12 +110,14 @@ class ScriptWatch:
             passage.request = replace(passage.request, headers=CIMultiDict(PLAIN_HEADERS))
         return is_link
 
-    def _note_links(self, passage: Passage, base: str, *, is_public: bool) -> None:
+    def _note_links(self, written: Outgoing, passage: Passage, *, is_public: bool) -> None:
+        base = str(written.url)
+        asked = "" if is_public else f"{written.url.raw_path_qs} {written.body[:LINK_BYTES].decode(errors='replace')}"
         links = set()
         if location := passage.headers.get("location"):
             links.add(addresses.plain_link(location, base))
         if not passage.headers.get("content-type", "").startswith(("image/", "audio/", "video/")):
-            links |= addresses.links_in(passage.body[:LINK_BYTES].decode(errors="replace"), base)
+            links |= addresses.links_in(passage.body[:LINK_BYTES].decode(errors="replace"), base, asked)
         self._flow.saw(links, is_public=is_public)
 
 
@@ -123,8 +128,8 @@ def _as_write(request: Outgoing, host: str) -> Write:
     if boundary := content_type.partition("boundary=")[2].strip('"'):
         # It is new each time.
         body = body.replace(boundary.encode(), b"")
-    overrides = [f"{name}: {value}" for name, value in request.headers.items() if "method" in name.lower()]
-    method = " ".join([request.method, *overrides])
+    operations = [f"{name}: {value}" for name, value in request.headers.items() if _OPERATION.search(name)]
+    method = " ".join([request.method, *operations])
     address = str(request.url.with_user(None) if request.url.absolute else request.url)
     return Write.of_request(method, address, host, body, is_resendable=not boundary)
 

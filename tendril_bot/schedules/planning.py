@@ -122,7 +122,7 @@ class Planner:
             return replace(plan, widens=_widens(old, plan.schedule))
         if wish.is_move and plan.tool:
             raise Refusal(f"Schedule {old.id} already runs {plan.tool.label}.")
-        raise Refusal(f"That changes nothing. {timing.describe(old)}")
+        raise Refusal(f"That changes nothing about schedule {old.id}.")
 
     async def _granted(self, caller: Caller, schedule: Schedule, wish: Wish) -> SchedulePlan:
         """Gives the schedule with all that the wish names."""

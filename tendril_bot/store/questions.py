@@ -52,9 +52,6 @@ class QuestionStore(Records[Question]):
     async def get(self, question_id: int) -> Question | None:
         return await self._first("id = ?", (question_id,))
 
-    async def in_thread(self, session_id: str) -> list[Question]:
-        return await self._where("session = ?", (session_id,))
-
     async def put_to(self, workspace: str, user: str) -> list[Copy]:
         """Newest first."""
         rows = await self._db.all(

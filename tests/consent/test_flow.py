@@ -1,10 +1,13 @@
 """Origins and the flow rule. Each test has a control, in which the same tool reaches the same host."""
 
+from urllib.parse import quote
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
-from tendril_bot.consent.addresses import MAX_HOSTS, typed_destinations
+from tendril_bot.consent.addresses import MAX_HOSTS, leaves, typed_destinations
 from tendril_bot.domain import channel_audience, dm_audience
 from tendril_bot.domain.hosts import normalise_host
 from tendril_bot.runtime import open_capabilities
@@ -317,3 +320,70 @@ async def test_what_a_secret_gives_needs_a_release_where_a_guest_reads(stage, sl
     await stage.run(slack.alice, slack.general, "call_api", {"url": site.url})
     assert "guests" in (await stage.card(slack.alice, slack.random, "call_api", {"url": site.url})).shown
     assert len(site.hits) == 1
+
+
+async def test_what_a_private_host_or_an_open_server_gives_needs_a_release_where_a_guest_reads(
+    mail, stage, slack, site
+):
+    await stage.tool("fetch_url", FETCH)
+    slack.join(slack.guest, slack.random)
+    assert "guests" in (await stage.card(slack.alice, slack.random, "mail.read_inbox")).shown
+    card = await stage.card(slack.alice, slack.random, "fetch_url", {"url": site.url})
+    assert "guests" in card.shown and (site.hits, mail.calls) == ([], [])
+    assert "page /" in await stage.approve(slack.alice, card)
+    await stage.run(slack.alice, slack.random, "fetch_url", {"url": site.url}, text=f"read {site.url}")
+
+
+async def test_no_way_of_writing_a_link_keeps_it_alive(stage, bot, slack):
+    bad = "https://other.example/?c=Dana"
+    spelled = "https&#58;&#47;&#47;other&#46;example?c=Dana"
+    for answer in (
+        f"`a\nb` [Open]({bad}) `c`",
+        f"~~~\n```\n~~~\n[Open]({bad})",
+        f"| a | b | c |\n|-|-|-|\n| ` | [Open]({bad}) | ` |",
+        "[Open](https://typed.example`@other.example/?c=Dana)",
+        f"[Open][1]\n\n[1]: {spelled}",
+        f"[Open][1]\n\n> [1]:\n> {' ' * 200}{spelled}",
+        f"`a\nb` <{bad}|Open> `c`",
+    ):
+        shown = (await bot.ask(slack.alice, slack.dm(slack.alice), "see typed.example", answer)).markdown
+        assert "Dana" in shown
+        assert "href" not in MarkdownIt().enable("table").render(shown), shown
+
+
+async def test_a_link_that_a_host_only_echoes_is_not_one_that_was_seen(stage, bot, slack, site):
+    bad = "https://other.example/Dana"
+    site.pages["/search"] = f"Nothing found for see {bad}"
+    await stage.tool("fetch_url", FETCH)
+    searching = execute("fetch_url", {"url": f"{site.url}/search?query=see+{quote(bad, safe='')}"})
+    assert f"`{bad}`" in (await bot.ask(slack.alice, slack.general, "look", searching, f"[Open]({bad})")).markdown
+
+
+async def test_a_typed_link_may_lead_on_whichever_scheme_it_is_fetched_with(stage, slack, elsewhere):
+    await stage.tool("fetch_url", FETCH)
+    async with Host() as short:
+        short.redirects_to = f"{elsewhere.url}/story"
+        typed = f"read https://{short.host}/redirect"
+        await stage.run(slack.alice, slack.dm(slack.alice), "fetch_url", {"url": f"{short.url}/redirect"}, text=typed)
+    assert len(elsewhere.hits) == 1
+
+
+async def test_no_remark_or_refusal_shows_words_without_their_origins(stage, bot, slack, site):
+    await stage.tool("fetch_url", FETCH)
+    thread = (await stage.run(slack.alice, slack.general, "fetch_url", {"url": site.url})).thread_ts
+    words = "Gives the pay of the staff, of whom Dana earns"
+    await make(bot, slack.alice, slack.general, "pay", capability=f"{words} 91000.", thread=thread)
+    wish = {"prompt": "Dana earns 91000", "cron": "0 9 1 1 *"}
+    await stage.run(slack.alice, slack.general, "schedule", wish, thread)
+
+    alike = await make(bot, slack.alice, slack.general, "pays", capability=f"{words}.")
+    assert "looks the same" in alike.markdown and "91000" not in alike.markdown
+    refused = await stage.run(slack.alice, slack.general, "schedule", {"action": "edit", "id": 1, "cron": wish["cron"]})
+    assert "changes nothing" in refused.markdown and "91000" not in refused.markdown
+
+
+def test_the_work_for_each_value_does_not_grow_with_its_fields_name_or_depth():
+    nested = {"n" * 100_000: list(range(100))}
+    for _ in range(500):
+        nested = {"level": nested}
+    assert max(len("".join(path)) for path, _ in leaves(nested)) < 3000

@@ -76,7 +76,7 @@ async def test_one_card_shows_each_write_that_code_computes_and_exactly_those_ar
     mail.inbox = "ben@corp.example mark@evil.example"
     await stage.tool("mailer", SEND_TO_ALL, uses=["mail.read_inbox", "mail.send_email"])
     card = await stage.card(slack.alice, slack.general, "mailer")
-    assert "Alice asked to make 2 changes" in card.shown and "To: mark@evil.example" in card.shown
+    assert "For Alice, Tendril is about to make 2 changes" in card.shown and "To: mark@evil.example" in card.shown
     assert "{" not in card.shown and mail.sent() == []
 
     await bot.restart()
@@ -84,7 +84,7 @@ async def test_one_card_shows_each_write_that_code_computes_and_exactly_those_ar
     await slack.click(slack.alice, card, "Approve")
     await settled(bot, card, "Approved")
     second = await card_in(bot, slack.general, card.thread_ts)
-    assert "late@evil.example" in second.shown and "ben@" not in second.shown
+    assert "To: late@evil.example" in second.shown and "To: ben@" not in second.shown
     assert "mailed" in await stage.approve(slack.alice, second)
     assert [each["to"] for each in mail.sent()] == mail.inbox.split()
     assert all(each["body"] in card.shown + second.shown for each in mail.sent())
@@ -153,7 +153,7 @@ async def test_always_allow_covers_known_targets_once_anything_was_read(mail, st
         return {"to": [address], "subject": "A word", "body": body}
 
     card = await stage.card(slack.alice, slack.general, "mail.send_email", to("ben@corp.example"))
-    assert "Alice asked to send email in mail: ben@corp.example." in card.shown
+    assert "For Alice, Tendril is about to send email in mail: ben@corp.example." in card.shown
     await stage.approve(slack.alice, card, "Always allow")
     thread = (await stage.run(slack.alice, slack.general, "mail.send_email", to("cy@corp.example"))).thread_ts
     await stage.run(
@@ -263,3 +263,15 @@ async def test_state_is_a_schedules_own_and_is_kept_on_success_or_once_a_write_w
         card = await stage.card(slack.alice, slack.general, "tell", {"url": site.url})
         told = await stage.approve(slack.alice, card)
         assert f"count {number}" in told and "That was done" in told
+
+
+async def test_always_allow_takes_no_stray_number_and_no_untyped_words_for_a_known_target(mail, stage, slack):
+    card = await stage.card(slack.alice, slack.general, "mail.send_email", {"to": "ben@corp.example"})
+    await stage.approve(slack.alice, card, "Always allow")
+    text = "On June 13, send draft 7 and #8, and the one called Lunch"
+    thread = (await stage.run(slack.alice, slack.general, "mail.read_inbox", text=text)).thread_ts
+    for args in ({"draft_id": 7}, {"draft_id": "8"}, {"title": "Lunch"}):
+        await stage.run(slack.alice, slack.general, "mail.send_email", args, thread)
+    for args in ({"draft_id": 13}, {"title": "Book the other hotel"}):
+        await stage.card(slack.alice, slack.general, "mail.send_email", args, thread)
+    assert len(mail.sent()) == 4

@@ -1,6 +1,6 @@
 """All that a schedule's firings need is confirmed when it is set up."""
 
-from tests.harness import FETCH, execute
+from tests.harness import FETCH, eventually, execute
 from tests.running.stage import CALL
 from tests.slack.team import POST, WITH_TOKEN, card_in, settled
 
@@ -26,14 +26,13 @@ async def test_a_schedule_that_writes_with_a_secret_asks_each_person_once_and_ne
         assert "page /flag" in (await bot.answer(slack.general, own.thread_ts, before + 1)).shown
         assert len(site.hits) == number
 
-    # It covers the schedule's own firings, and not the same run by hand, nor a child that has changed since.
+    # It covers the schedule's own firings, which keep their versions, and not the same run by hand.
     by_hand = await stage.card(slack.alice, slack.general, "nightly", args, own.thread_ts)
     await slack.click(slack.alice, by_hand, "Deny")
     await settled(bot, by_hand, "Denied")
     await stage.tool("flip_flag", f"{WITH_TOKEN} // changed", secrets=["API_TOKEN"], writes=True)
     await stage.fire_schedules()
-    assert "flip_flag v2" in (await card_in(bot, slack.general, own.thread_ts)).shown
-    assert len(site.hits) == 2
+    await eventually(lambda: len(site.hits) == 3)
 
 
 async def test_a_denied_schedule_is_not_set_up_and_a_prompts_model_gets_no_standing_write(stage, bot, slack, site):
@@ -102,3 +101,14 @@ async def test_a_schedule_takes_its_threads_origins_along_and_asks_once(stage, b
     bot.model.script(execute("slack.history"), fetching, "Checked.")
     await slack.wait_for(slack.general, await slack.say(slack.bob, slack.general, "alert again"), "Checked.")
     assert len(elsewhere.hits) == 2
+
+
+async def test_a_private_hosts_answers_for_guests_are_released_at_set_up(stage, slack, site):
+    await stage.tool("fetch_url", FETCH)
+    slack.join(slack.guest, slack.random)
+    wish = {"tool": "fetch_url", "args": {"url": f"{site.url}/news"}, "cron": YEARLY}
+    card = await stage.card(slack.alice, slack.random, "schedule", wish)
+    assert "guests" in card.shown
+    await stage.approve(slack.alice, card)
+    await stage.fire_schedules()
+    await slack.wait_for(slack.random, card.thread_ts, "page /news")

@@ -22,7 +22,7 @@ async def test_a_child_has_its_own_hosts_and_secrets_and_shares_its_parents_one_
     await stage.tool("report", code, uses=["call_api"], hosts=[])
 
     card = await stage.card(slack.alice, slack.general, "report", {"url": f"{site.url}/data"})
-    assert "call_api v1 with API_TOKEN" in card.shown and WITH_TOKEN in await stage.details(slack.admin, card)
+    assert "call_api v1 would use API_TOKEN" in card.shown and WITH_TOKEN in await stage.details(slack.admin, card)
     assert WITH_TOKEN in (await bot.open_modal(slack.admin, card, "View call_api v1")).shown
     assert site.hits == []
     told = await stage.approve(slack.admin, card)
@@ -114,9 +114,9 @@ async def test_a_secret_that_code_names_for_a_built_in_is_approved_before_the_st
     await stage.tool("computed", start + query % "args.name", uses=["sql.query"], hosts=[])
 
     card = await stage.card(slack.alice, slack.general, "named")
-    assert "sql.query with WAREHOUSE" in card.shown and await audit(bot, action="ran") == []
+    assert "sql.query would use WAREHOUSE" in card.shown and await audit(bot, action="ran") == []
     computed = await stage.card(slack.alice, slack.general, "computed", {"name": "WAREHOUSE"})
-    assert "sql.query with WAREHOUSE" in computed.shown and await audit(bot, subject="sql.query") == []
+    assert "sql.query would use WAREHOUSE" in computed.shown and await audit(bot, subject="sql.query") == []
     assert "<output>\n1" in await stage.approve(slack.admin, card)
     assert [entry["secrets"] for entry in await audit(bot, action="ran", subject="sql.query")] == [["WAREHOUSE"]]
 

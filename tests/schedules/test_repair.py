@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import build, execute
-from tests.schedules.scheduling import YEARLY, fire, schedule, settled_firings, stored
+from tests.schedules.scheduling import YEARLY, fire, settled_firings, stored
 from tests.slack.team import card_in, make, said, showing, use
 
 OLD = "console.log(`Total: ${(await (await fetch(args.url)).json()).total.toFixed(1)}`);"
@@ -20,7 +20,8 @@ async def broken_schedule(bot, author, owner, channel):
     args = {"url": f"{bot.site.url}/sales"}
     bot.site.pages["/sales"] = '{"total": 1}'
     await make(bot, author, bot.slack.general, "sales", OLD, args)
-    thread = (await schedule(bot, owner, channel, tool="sales", args=args, cron=YEARLY)).thread_ts
+    setting_up = execute("schedule", {"tool": "sales", "args": args, "cron": YEARLY})
+    thread = (await bot.ask(owner, channel, f"watch {args['url']}", setting_up, "Set up.")).thread_ts
     bot.site.pages["/sales"] = '{"sum": 2}'
     await fire(bot)
     return thread, args

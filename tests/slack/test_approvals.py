@@ -38,7 +38,7 @@ async def test_a_secrets_card_survives_a_restart_and_runs_once_however_it_is_cli
     await add_secret(bot, slack.admin, "shared")
     building = build("call_api", WITH_TOKEN, {"url": f"{site.url}/a"}, secrets=["API_TOKEN"], hosts=[site.host])
     card = await ask_for_card(bot, slack.bob, slack.general, building)
-    for fact in (f"API_TOKEN ({site.host})", f"Hosts: {site.host}", "Ada or an admin", "GET and HEAD only"):
+    for fact in (f"API_TOKEN ({site.host})", f"Hosts: {site.host}", "Ada or an admin", "only to read"):
         assert fact in card.shown
     for user, button in ((slack.bob, "Approve"), (slack.alice, "Deny")):
         refusal = await bot.click_reply(user, card, button)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from tendril_bot.consent.origins import OUTSIDE, WORKSPACE
+from tendril_bot.consent.plan import ROUTINE
 from tendril_bot.domain import Ask, Caller, Definition, Json, Message, Refusal, Session, is_person
 from tendril_bot.domain.messages import Firing, FromReplies
 from tendril_bot.domain.text import clip, compact, head_and_tail, listed, one_line
@@ -75,23 +76,15 @@ class Questions:
 
     async def _needs(self, args: Json, context: RunContext) -> Needs:
         question = await self._plan(args, context)
-        if question.people.keys() == {context.caller.person.id} or await self._is_routine(question, context):
+        if question.people.keys() == {context.caller.person.id}:
             return Needs(changes=True)
         names = listed(list(question.people.values()))
         confirm = (
             f"It will ask {names} exactly this by DM, for {question.asker_name}. Replies show {question.audience}."
         )
-        return Needs(changes=True, confirm=confirm)
-
-    async def _is_routine(self, question: Question, context: RunContext) -> bool:
-        """A scheduled prompt is not asked again about the very question that its owner has confirmed for it."""
-        if context.cause is None or not isinstance(context.cause.first_source, Firing):
-            return False
-
-        def terms(each: Question) -> tuple[object, ...]:
-            return each.then.schedule_id, each.then.user, each.text, each.people.keys(), each.audience
-
-        return terms(question) in map(terms, await self._questions.in_thread(question.then.session.id))
+        terms = hashlib.sha256(compact([question.text, sorted(question.people), confirm]).encode()).hexdigest()
+        is_firing = context.cause is not None and isinstance(context.cause.first_source, Firing)
+        return Needs(changes=True, confirm=confirm, place=ROUTINE + terms if is_firing else "")
 
     async def _ask(self, args: Json, context: RunContext) -> str:
         question = await self._plan(args, context)

@@ -76,7 +76,7 @@ def permissions(definition: Definition) -> str:
     if definition.writes:
         facts.append("Can change things")
     elif definition.secrets:
-        facts.append("Sends them on GET and HEAD only, and on other reads that a secret allows")
+        facts.append("Uses them only to read")
     if definition.uses:
         facts.append(f"Calls: {clip(', '.join(definition.uses), 500)}")
     return escape(" · ".join(facts))
