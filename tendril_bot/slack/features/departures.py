@@ -71,7 +71,7 @@ async def _look_into(bot: Bot, workspace: Workspace, report: Message, _body: Jso
     for channel in {channel for schedule in holdings.schedules for channel in schedule.channels}:
         ids = ", ".join(str(schedule.id) for schedule in holdings.schedules if channel in schedule.channels)
         notices.append(Notice(channel, f"{gone} I have paused their schedules here ({ids}), and told the admins."))
-    async with services.store.transaction():
+    async with services.store.transaction(workspace.id):
         for schedule in await services.store.schedules.of_owner(workspace.id, user):
             await services.schedules.pause_for(schedule.caller, schedule, "owner_gone")
         if await services.store.owners.add_departure(workspace.id, user):
