@@ -34,6 +34,7 @@ function symbol(font: string, character: string): string {
   let [codes, drawn] = ["", ""];
   if (/^wingdings ?2/i.test(font)) [codes, drawn] = ["OPQRST£", "✗✓☒☑☒☒☐"];
   else if (/^wingdings/i.test(font)) [codes, drawn] = ["opqr¨xûüýþ§lnØàè", "☐☐☐☐☐☒✗✓☒☑▪●■➢→→"];
+  else if (/^webdings/i.test(font)) [codes, drawn] = ["acr", "✓☐✗"];
   else if (/^(open)?symbol/i.test(font)) [codes, drawn] = ["£³¹±´¸°»¥®·-ÖabgdDmpsSW", "≤≥≠±×÷°≈∞→•−√αβγδΔμπσΣΩ"];
   return drawn[codes.indexOf(String.fromCharCode(code))] ?? character;
 }
@@ -193,7 +194,14 @@ function columnsOf(rows: Line[]): Span[] {
   const under = (span: Span) => lastColumns.filter((last) => overlap(last, span) > 0);
   const goesOn = [...columns, ...rows.flat()].every((span) => under(span).length === 1) &&
     new Set(columns.flatMap(under)).size === columns.length;
-  if (goesOn && columns.length > Math.max(2, lastColumns.length / 2)) return lastColumns;
+  // A few cells may stand under its columns by chance, but do not then line up with them.
+  const linesUp = (cell: Cell) =>
+    under(cell).some((last) =>
+      Math.min(Math.abs(last.left - cell.left), Math.abs(last.right - cell.right)) < cell.size / 2
+    );
+  if (goesOn && (columns.length > Math.max(2, lastColumns.length / 2) || rows.flat().every(linesUp))) {
+    return lastColumns;
+  }
   if (columns.length > 2 && rows.length > 1) lastColumns = columns;
   return columns;
 }
@@ -521,6 +529,8 @@ const MAX_XML_MB = 20;
 const SLIDE_MARK = "\uE000";
 // anydoc makes a space of a tab, which would join two figures into one.
 const TAB_MARK = "\uE001";
+// anydoc counts 1, 2, 3 where Word counts 01, 02, 03.
+const ZERO_MARK = "\uE002";
 // What RTF and .doc put on deleted text, which anydoc runs together with the text that replaces it.
 const DELETION = /\\deleted\b|\x63\x48..\x64\x68/s;
 const UNMARKED_CHANGES = "it has tracked changes, which only a .docx shows. Ask for it as a .docx";
@@ -580,7 +590,11 @@ function spellOutRun(run: string, styles: Map<string, string>): string {
   const font = attribute(style, "w:ascii");
   const shift = attribute(style, "w:vertAlign w:val");
   return run.replace(/(?<=<w:t(?: [^>]*)?>)[^<]+/g, (text) => {
-    if (/^(wingdings|symbol$)/i.test(font)) return text.replace(/&\w+;|./g, (one) => one[1] ? one : symbol(font, one));
+    if (/^(wingdings|webdings|symbol$)/i.test(font)) {
+      return text.replace(/&\w+;|./g, (one) => one[1] ? one : symbol(font, one));
+    }
+    // A mark may also be raised by hand, in half points.
+    if (text.length < 3 && Number(attribute(style, "w:position w:val")) >= 6) return smallText(text, true);
     return shift.endsWith("script") ? smallText(text, shift === "superscript") : text;
   });
 }
@@ -622,6 +636,23 @@ function spellOutBullet(level: string): string {
   const drawn = symbol(attribute(level, "w:ascii"), bullet);
   if (!level.includes('"bullet"') || !TICKS.test(drawn)) return level;
   return level.replace('"bullet"', '"decimal"').replace(`w:lvlText w:val="${bullet}"`, `w:lvlText w:val="${drawn}"`);
+}
+
+/** Marks the numbers of a list's labels that have a leading zero, as in Section 1.01. */
+function spellOutZeros(list: string): string {
+  const levels = (list.match(elements("w:lvl")) ?? []).filter((level) => level.includes('"decimalZero"'));
+  const padded = levels.map((level) => `%${Number(attribute(level, "w:ilvl")) + 1}`);
+  return list.replace(/%\d/g, (place) => padded.includes(place) ? ZERO_MARK + place : place);
+}
+
+/** Word counts on through the lists that share a definition and change nothing in it, so they are made one list. */
+function joinLists(xml: string, numbering: string): string {
+  const lists = (numbering.match(elements("w:num")) ?? []).filter((list) => !list.includes("<w:lvlOverride"));
+  const firstIds = new Map<string, string>();
+  for (const shared of Map.groupBy(lists, (list) => attribute(list, "w:abstractNumId w:val")).values()) {
+    for (const list of shared) firstIds.set(attribute(list, "w:numId"), attribute(shared[0], "w:numId"));
+  }
+  return xml.replace(/(?<=<w:numId w:val=")\d+/g, (id) => firstIds.get(id) ?? id);
 }
 
 function spellOutSlide(xml: string, comments: string[]): string {
@@ -667,6 +698,8 @@ async function spellOut(bytes: Uint8Array): Promise<Uint8Array> {
   );
   rewrite(/^word\/(document|(foot|end)notes|header|footer)\d*\.xml$/, (xml) => spellOutWord(xml, comments, styles));
   rewrite(/^word\/numbering\.xml$/, (xml) => xml.replace(elements("w:lvl"), spellOutBullet));
+  rewrite(/^word\/numbering\.xml$/, (xml) => xml.replace(elements("w:abstractNum"), spellOutZeros));
+  rewrite(/^word\/(document\d*|styles)\.xml$/, (xml) => joinLists(xml, read("word/numbering.xml")));
   const margins = ["header", "footer"].flatMap((kind) => {
     const texts = new Set(named(new RegExp(`^word/${kind}\\d*\\.xml$`)).map((name) => textIn(read(name))));
     return [...texts].filter((text) => /\p{L}/u.test(text)).map((text) =>
@@ -799,7 +832,8 @@ async function readOffice(bytes: Uint8Array): Promise<string> {
     await showPicture(`${show}.${picture.mediaType.replace(/.*\W/, "")}`, picture.data);
   }
   let slides = 0;
-  const text = parts.join("\n\n").replaceAll(TAB_MARK, "\t");
+  const text = parts.join("\n\n").replaceAll(TAB_MARK, "\t")
+    .replace(new RegExp(`${ZERO_MARK}(\\d*)`, "g"), (_, number) => number.padStart(2, "0"));
   return tidy(format === "pptx" ? text.replace(/\uE000(.*)/g, (_, state) => `[Slide ${++slides}${state}]`) : text);
 }
 

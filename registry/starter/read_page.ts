@@ -40,6 +40,7 @@ const FORMULAS = {
 const BLOCKS = [
   ...["caption", "dl", "dt", "dd", "figure", "figcaption", "details", "summary", "address", "fieldset"],
   ...["legend", "option", "hgroup", "menu", "center", "search", "dialog", "li"],
+  ...["display:flex", "display: flex", "display:grid", "display: grid"].map((rule) => `[style*="${rule}" i] > span`),
 ];
 // A longer cell lays out the page, and keeps its lines.
 const MAX_CELL_CHARS = 500;

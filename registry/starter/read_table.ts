@@ -7,7 +7,15 @@ import Papa from "npm:papaparse@5";
 
 type Cell = string | number;
 /** Each list goes by row number. A unit comes from the cell's format or from its text. */
-type Column = { number: number; cells: Cell[]; units: string[]; kinds: Uint8Array };
+type Column = {
+  number: number;
+  cells: Cell[];
+  units: string[];
+  kinds: Uint8Array;
+  /** The rows with a formula that works out a figure from others of this column. */
+  derived: Map<number, "sum" | "difference">;
+  indents: number[];
+};
 type Rows = Int32Array;
 type Table = { header?: number; subheader?: number; rows: Rows; columns: Column[] };
 
@@ -59,22 +67,27 @@ function listRows(rows: Rows | number[]): string {
 
 // ---- Reading a cell
 
-const MISSING = /^([-–—]|n\/?a|#n\/a|null|nan)$/i;
+// An accountant's zero is a dash, which may keep its currency.
+const MISSING = /^(\p{Sc}? *[-–—]+ *\p{Sc}?|={2,}|_{2,}|n\/?a|#n\/a|null|nan)$/iu;
 const PLAIN_NUMBER = /^-?(0|[1-9]\d{0,14})(\.\d+)?$/;
 const QUANTITY = /^(\D*?)((?:(?<!\p{L})[.,])?\d(?:[\d.,'’ ]*\d)?(?:[eE][+-]?\d\d?)?)(\D*)$/u;
 const NUMBER_FORMS = { ".": numberForm(".", "[, '’]"), ",": numberForm(",", "[. '’]") };
 const CLOCK = /^(-?)(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?$/;
 /** The unit of 8:30, until its column shows whether that is a duration or a time of day. */
 const CLOCK_UNIT = "h:mm";
-const CURRENCY_CODES = new Set(Intl.supportedValuesOf("currency"));
+const CURRENCY_CODES = new Set([...Intl.supportedValuesOf("currency"), "BTC", "ETH", "USDC", "USDT"]);
+/** Among other words, these are more often words than currencies. */
+const WORD_CODES = /^(ALL|AMD|BAM|BOB|CUP|GEL|MAD|MOP|PEN|SOS|TOP|TRY)$/i;
 const CURRENCY_SIGN = /^([A-Z]{0,3}\p{Sc}|(kr|zł|Kč|Ft|S?Fr|Rs|Rp|RM|lei|TL|руб|грн|лв|円|元|원|บาท)\.?)$/u;
 const SAME_UNITS = new Map(Object.entries({
   ...{ "€": "EUR", "£": "GBP", "₹": "INR", "R$": "BRL", "US$": "USD", "zł": "PLN", euro: "EUR", euros: "EUR" },
   ...{ h: "hours", hr: "hours", hrs: "hours", hour: "hours", day: "days", lbs: "lb", pc: "pcs" },
+  ...{ year: "years", m2: "m²", m3: "m³", ea: "each", pce: "pcs", pieces: "pcs", stück: "stk" },
 }));
 const MEASURES = new Set(
   ("% mg g kg t lb oz ml cl l gal mm cm m km ft mi m² m³ ms s sec min minutes hours days weeks months years " +
-    "wh kwh mwh kw kb mb gb tb °c °f pcs each box boxes grams kilograms tons tonnes litres liters miles").split(" "),
+    "wh kwh mwh kw kb mb gb tb °c °f pcs each box boxes grams kilograms tons tonnes litres liters miles units stk")
+    .split(" "),
 );
 const MONTH_LOCALES = "en de fr es pt it nl sv da nb fi pl cs ro hu tr ru uk el id".split(" ");
 const DATE_FORM = new RegExp(
@@ -107,7 +120,8 @@ function narrow(text: string): string {
 }
 
 function unitName(written: string): string {
-  const lower = written.toLowerCase();
+  const [lower, upper] = [written.toLowerCase(), written.toUpperCase()];
+  if (CURRENCY_CODES.has(upper) && !WORD_CODES.test(upper)) return upper;
   return SAME_UNITS.get(written) ?? SAME_UNITS.get(lower) ?? (MEASURES.has(lower) ? lower : written);
 }
 
@@ -123,7 +137,8 @@ const splitQuantity = remembering((text) => {
   const around = `${before} ${after}`;
   const signs = isBracketed ? /[-+−–()]/g : /[-+−–]/;
   const unit = unitName(around.replace(signs, "").trim());
-  const isMeasure = MEASURES.has(unit) && !/\p{L}/u.test(before);
+  // 2M is millions, and not metres.
+  const isMeasure = MEASURES.has(unit) && !/\p{L}/u.test(before) && after.trim() !== "M";
   // PEN-100 is an article's code.
   if ((unit && !isCurrency(unit) && !isMeasure) || /\p{L}-$/u.test(before)) return undefined;
   return { sign: isBracketed || /[-−–]/.test(around) ? "-" : "", digits, unit };
@@ -209,19 +224,30 @@ const UNSAVED = "#formula with no saved value";
 class Sheet {
   columns: Column[] = [];
   height = 0;
-  /** The rows with a formula that adds up its own column. */
-  sumRows = new Set<number>();
   hasHiddenRows = false;
+  delimiter = "";
   /** How many fields the rows of a text file have, for those that may be its header. */
   widths: number[] = [];
 
   constructor(public name = "", public isHidden = false) {}
 
+  column(number: number): Column {
+    return this.columns[number] ??= {
+      number,
+      cells: [],
+      units: [],
+      kinds: new Uint8Array(),
+      derived: new Map(),
+      indents: [],
+    };
+  }
+
   set(row: number, number: number, value: Cell, unit = ""): void {
     const cell = typeof value === "string" ? clean(value) : value;
     if (cell === "") return;
-    const column = this.columns[number] ??= { number, cells: [], units: [], kinds: new Uint8Array() };
+    const column = this.column(number);
     column.cells[row] = cell;
+    if (cell !== value && /^\s+\p{L}/u.test(value as string)) column.indents[row] = (value as string).search(/\S/);
     if (unit) column.units[row] = unit;
     this.height = Math.max(this.height, row);
   }
@@ -242,8 +268,8 @@ class Sheet {
   }
 
   noteFormula(row: number, column: number, formula: string): void {
-    const [, from, to] = formula.match(/^(?:SUM\(|SUBTOTAL\(\d+[,;]\s*)\$?([A-Z]+)\$?\d+:\$?([A-Z]+)\$?\d+\)$/) ?? [];
-    if (from && from === to && columnNumber(from) === column) this.sumRows.add(row);
+    if (!sumsUpColumn(formula, column)) return;
+    this.column(column).derived.set(row, /[\d)] *-/.test(formula) ? "difference" : "sum");
   }
 
   /** A label that is merged downwards holds for each of its rows. An amount still counts once. */
@@ -252,6 +278,17 @@ class Sheet {
     if (cell === undefined || kindOf(cell) === NUMBER) return;
     for (let row = top + 1; row <= Math.min(bottom, this.height); row++) this.set(row, column, cell);
   }
+}
+
+/** Says whether a formula only adds, subtracts or averages cells of its own column. A tax on them does more. */
+function sumsUpColumn(written: string, column: number): boolean {
+  const formula = written.replace(/[$ ]/g, "").replaceAll(";", ",")
+    .replace(/^(?:ROUND|IFERROR)\((.*),[^,]*\)$/, "$1")
+    .replace(/SUBTOTAL\(\d+,|SUMIF\([A-Z\d:]+,[^,]+,/g, "SUM(");
+  // The total row of an Excel table names its column.
+  if (/^SUBTOTAL\(\d+,\w*\[[^[@]+\]\)$/.test(written)) return true;
+  const terms = formula.replace(/\b(SUM|AVERAGE|MEDIAN|MIN|MAX|COUNTA?)\(/g, "(").split(/[-+,:()]/).filter(Boolean);
+  return terms.length > 1 && terms.every((term) => /^[A-Z]+\d+$/.test(term) && columnNumber(term) === column);
 }
 
 function fromSerial(days: number, is1904: boolean): string {
@@ -288,7 +325,9 @@ const readFormat = remembering((format) => {
     words += quoted + escaped + currency + sign;
     return "";
   };
-  const [positive] = format.match(/^("[^"]*"|\\.|[^;])*/)!;
+  // Programs other than Excel may leave a currency's letters without quotes.
+  const quoted = format.replace(/"[^"]*"|\[.*?\]|\\.|\p{L}+/gu, (word) => isCurrency(word) ? `"${word}"` : word);
+  const [positive] = quoted.match(/^("[^"]*"|\\.|[^;])*/)!;
   const codes = positive.replace(/[_*].|"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|(\p{Lu}{0,2}\p{Sc})/gu, takeWords);
   const plain = codes.replace(/\[.*?\]|General/gi, "").trim();
   let shows = "number";
@@ -493,7 +532,13 @@ function odsValue(cell: Attributes, shown: string): [Cell, string?] {
   if (type === "percentage") return [toPercent(value), "%"];
   if (/^0\d+$/.test(shown) && Number(shown) === value) return [detached(shown)];
   const currency = cell["office:currency"] ?? "USD";
-  return [value, currency === "USD" ? unitName(shown.replace(/\d(.*\d)?|[-−+()]/g, "").trim()) : currency];
+  if (currency !== "USD") return [value, currency];
+  // A cell that shows 120K for 120000 is not in K.
+  const isScaled = shown.replace(/\D/g, "").length < String(Math.trunc(Math.abs(value))).length;
+  return [
+    value,
+    unitName(isScaled ? shown.match(/\p{Sc}/u)?.[0] ?? "" : shown.replace(/\d(.*\d)?|[-−+()]/g, "").trim()),
+  ];
 }
 
 /** Returns undefined for an archive of another kind. */
@@ -512,7 +557,9 @@ async function readOds(visit: Visit): Promise<Sheet[] | undefined> {
     const width = Number(cell["table:number-columns-repeated"] ?? 1);
     const span = Number(cell["table:number-rows-spanned"] ?? 1);
     const [value, unit] = odsValue(cell, shown.trim());
-    if (cell["table:formula"]) sheet.noteFormula(row, column, cell["table:formula"].replace(/^of:=|[[\].]/g, ""));
+    if (cell["table:formula"]) {
+      sheet.noteFormula(row, column, decode(cell["table:formula"]).replace(/^of:=|[[\].]/g, ""));
+    }
     if (span > 1) merges.push([row, row + span - 1, column]);
     for (let index = 0; value !== "" && index < width * height; index++) {
       sheet.set(row + Math.floor(index / width), column + index % width, value, unit);
@@ -573,6 +620,8 @@ function keepCellsSmall(): void {
   });
 }
 
+const XLS_NOT_AVAILABLE = 0x2A;
+
 /** Reads .xls and .xlsb, and the HTML or XML that some programs export as .xls. */
 async function readOtherWorkbook(content: Buffer | string): Promise<Sheet[]> {
   const { read } = await import("npm:@e965/xlsx@0.20");
@@ -587,7 +636,7 @@ async function readOtherWorkbook(content: Buffer | string): Promise<Sheet[]> {
         const { t: type, v: value = "", z: format = "", f: formula = "" } = cell ?? {};
         sheet.noteFormula(row + 1, column + 1, formula);
         if (type === "n") sheet.setFormatted(row + 1, column + 1, value, format, is1904);
-        else if (type === "e") sheet.set(row + 1, column + 1, "#error");
+        else if (type === "e") sheet.set(row + 1, column + 1, value === XLS_NOT_AVAILABLE ? "#N/A" : "#error");
         else sheet.set(row + 1, column + 1, type === "b" ? String(value).toUpperCase() : String(value));
       });
       cells.length = 0;
@@ -645,10 +694,14 @@ function findDelimiter(start: string): string {
 function readDelimited(written: string): Sheet {
   const text = written.replace(/\r\n?/g, "\n").replace(/^"?sep=."?\n/i, "\n").replace(/\x1A$/, "");
   const sheet = new Sheet();
-  const share = remembering((field) => /^(0|-?[1-9]\d{0,8})$/.test(field) ? Number(field) : field);
+  sheet.delimiter = findDelimiter(text.slice(0, 200_000));
+  // Exports write ="007" so that Excel keeps the zeros.
+  const share = remembering((field) =>
+    /^(0|-?[1-9]\d{0,8})$/.test(field) ? Number(field) : field.replace(/^="(.*)"$/, "$1")
+  );
   let row = 0;
   Papa.parse(text, {
-    delimiter: findDelimiter(text.slice(0, 200_000)),
+    delimiter: sheet.delimiter,
     // The fast mode splits all the text at once.
     fastMode: false,
     step({ data, errors }: { data: string[]; errors: Error[] }) {
@@ -721,11 +774,13 @@ function isYear(cell?: Cell): boolean {
   return /^(19|20)\d\d$/.test(String(cell));
 }
 
-/** Says whether a row has names, or a run of years, above the values of the next, and no value of its own. */
+/** Says whether a row has names, or a run of years or dates, above the values of the next, and no value of its own. */
 function namesValues(columns: Column[], row: number, next: number): boolean {
   const values = columns.filter(({ kinds }) => kinds[row] >= NUMBER);
   if (!values.length) return columns.some(({ kinds }) => kinds[row] === TEXT && kinds[next] >= NUMBER);
-  return values.length > 1 && values.every(({ cells }) => isYear(cells[row]) && !isYear(cells[next]));
+  const isPeriod = ({ cells, kinds }: Column) =>
+    (isYear(cells[row]) && !isYear(cells[next])) || (kinds[row] === DATE && kinds[next] === NUMBER);
+  return values.length > 1 && values.every(isPeriod);
 }
 
 /** Cuts the rows where a gap or a title is followed by a header. */
@@ -757,18 +812,21 @@ function startsTable(columns: Column[], row: number, above: number, next?: numbe
   return namesValues(columns, row, isAllWords ? above : next);
 }
 
-/** Cuts the columns at an empty one, if there is a whole table on either side and the two end on different rows. */
+/** Cuts the columns at an empty one, if there is a whole table on either side and the two do not share their rows. */
 function splitBeside(columns: Column[], rows: Rows): Column[][] {
   const isTable = (side: Column[]) => side.length > 1 && side.some((column) => usualKind(column, rows) === NUMBER);
-  const end = (side: Column[]) => rows.findLast((row) => filled(side, row));
+  const start = (side: Column[]) => rows.find((row) => filled(side, row))!;
+  const end = (side: Column[]) => rows.findLast((row) => filled(side, row))!;
   for (let index = 1; index < columns.length; index++) {
     if (columns[index].number === columns[index - 1].number + 1) continue;
     const [left, right] = [columns.slice(0, index), columns.slice(index)];
     const isLabelled = usualKind(right[0], rows) !== NUMBER;
-    const isSolid = keep(rows, (row) => row <= end(right)!).slice(-3).every((row) => filled(right, row) > 1);
-    if (isTable(left) && isTable(right) && isLabelled && isSolid && end(left) !== end(right)) {
-      return [left, ...splitBeside(right, rows)];
-    }
+    if (!isTable(left) || !isTable(right) || !isLabelled) continue;
+    const [first, last] = [start(right), end(right)];
+    const isSolid = keep(rows, (row) => row >= first && row <= last).slice(-3).every((row) => filled(right, row) > 1);
+    // Workings beside a table have no header.
+    const isAside = first > start(left) && hasValue(right, first);
+    if (isSolid && (isAside || last !== end(left))) return [left, ...splitBeside(right, rows)];
   }
   return [columns];
 }
@@ -841,7 +899,10 @@ function isHeader(columns: Column[], first: number, below: Rows): boolean {
   }
   const numbers = alike.map(({ cells }) => Number(cells[first]));
   const areYears = alike.every(({ cells }) => isYear(cells[first]) && !isYear(cells[below[0]]));
-  const isSequence = numbers.length > 1 && numbers.every((number, index) => number === numbers[0] + index);
+  // Such as 2026, 2025 or 30, 60, 90.
+  const step = numbers[1] - numbers[0];
+  const isSequence = (Math.abs(step) === 1 || (step > 0 && numbers.length > 2)) &&
+    numbers.every((number, index) => number === numbers[0] + index * step);
   if (areYears && isSequence) return true;
   if (areYears || isSequence) {
     doubts.push(`Row ${first} may be names or data. Pass header_row ${first}, or 0 for no header.`);
@@ -866,7 +927,7 @@ function withHeader(table: Table, widths: number[]): Table {
     throw new Error(`Row ${overlong} has more cells than the header. Check its quotes, or pass header_row.`);
   }
   if (takeUnits(columns, below[0], below)) below = below.subarray(1);
-  const subheader = isSubheader(columns, below[0], below.subarray(1)) ? below[0] : undefined;
+  const subheader = isSubheader(columns, header, below[0], below.subarray(1)) ? below[0] : undefined;
   if (subheader) below = below.subarray(1);
   // A printed report repeats its header on each page.
   const isSame = (row: number, other?: number) => other && columns.every(({ cells }) => cells[row] === cells[other]);
@@ -885,12 +946,20 @@ function takeUnits(columns: Column[], row: number, rows: Rows): boolean {
   return true;
 }
 
-/** Says whether a row has differing names above all the numbers, as the second row of a header has. */
-function isSubheader(columns: Column[], first: number, below: Rows): boolean {
+/** Says whether a row has names or years above all the numbers, as the second row of a header has. */
+function isSubheader(columns: Column[], header: number, first: number, below: Rows): boolean {
   const valued = columns.filter((column) => usualKind(column, below) === NUMBER);
+  const hasBlankCorner = [header, first].some((row) => columns[0].cells[row] === undefined);
+  const areYears = valued.every(({ cells }) => isYear(cells[first]) && !isYear(cells[below[0]]));
+  if (valued.length > 1 && areYears) {
+    // Amounts of 2000 and 1950 are no years.
+    const years = valued.map(({ cells }) => Number(cells[first]));
+    return hasBlankCorner && years.every((year) => year > 2000 && Math.abs(year - years[0]) < years.length);
+  }
   const names = new Set(valued.map(({ cells }) => cells[first]));
   const isName = ({ kinds, cells }: Column) => kinds[first] === TEXT && !String(cells[first]).startsWith("#");
-  return names.size > 1 && valued.every(isName) && !hasValue(columns, first);
+  return names.size > (columns[0].cells[first] === undefined ? 0 : 1) && valued.every(isName) &&
+    !hasValue(columns, first);
 }
 
 function nameOf(column: Column, { header = 0, subheader = 0 }: Table): string {
@@ -917,21 +986,43 @@ function restoreDates(table: Table): void {
 
 // ---- Finding each number's unit
 
-const CURRENCY_NAME =
-  /currenc|\bcc?u?rr?\b|\bccy\b|w[aä]e?hrung|devise|monnaie|moneda|divisa|moeda|valuta|waluta|валют|通貨|货币|币种|통화/i;
+const CURRENCY_NAME = new RegExp(
+  "currenc|\\bcc?u?rr?\\b|\\bccy\\b|w[aä]e?hrung|devise|monnaie|moneda|divisa|moeda|valuta|waluta|\\bm[eě]na\\b|" +
+    "валют|通貨|货币|币种|통화",
+  "i",
+);
 const UNIT_NAME = /\b(units?|uo ?m|einheit|unité|unidad|unidade|unità|eenheid|measure)(?!\p{L})|単位|单位|단위/iu;
-const QUANTITY_NAME = /\b(qty|quantit|quantidade|stock|weight|volume|menge|anzahl|cantidad|aantal)|数量|수량/i;
-const COUNT_NAME = new RegExp(`${QUANTITY_NAME.source}|\\b(count|units|items|hours|days|year|id)\\b`, "i");
+const QUANTITY_NAME = /\b(qty|qté|quantit|quantidade|stock|weight|volume|menge|anzahl|cantidad|aantal)|数量|수량/i;
+const COUNT_NAME = new RegExp(`${QUANTITY_NAME.source}|\\b(count|units|items|hours|days)\\b`, "i");
 const MONEY_NAME = /\b(price|cost|revenue|paid|fee|preis|betrag|kosten|prix|montant|precio|importe)s?\b|金額|金额/iu;
+// These are money, unless the table has no other quantity.
+const AMOUNT_NAME = /\b(amount|value|total|net|gross|tax|vat|due|overdue|gesamt|summe|valeur|valor)\b|wert\b/i;
+const IDENTIFIER_NAME = new RegExp(
+  "(^| )(id|no|nr|code|zip|postcode|plz|phone|sku|ean|ref)$|nummer$|^(id|currency)$|" +
+    "^(account|invoice|order|customer|employee|phone|serial|part) number$",
+  "i",
+);
+const YEAR_NAME = /(^| )(year|fy|jahr|année|año|ano|anno|jaar|rok|год|年)$/i;
 
 function wordsOf(name: string): string {
   return name.replace(/(\p{Ll})(\p{Lu})/gu, "$1 $2").replace(/[^\p{L}\p{Sc}%]+/gu, " ").trim();
 }
 
+/** Says whether a column's numbers name things, as ids and years do. */
+function isIdentifier(column: Column, table: Table): boolean {
+  const name = nameOf(column, table).replace("#", " no");
+  const all = (passes: (cell: Cell) => boolean) =>
+    table.rows.every((row) => column.kinds[row] !== NUMBER || (passes(column.cells[row]) && !column.units[row]));
+  if (YEAR_NAME.test(wordsOf(name))) return all(isYear);
+  // A bare "No" may count the votes against, and "Total no" anything.
+  const isNamed = IDENTIFIER_NAME.test(wordsOf(name)) && !/^no$|\b(total|by|per|votes?)\b/i.test(wordsOf(name));
+  return isNamed && all((cell) => !String(cell).startsWith("-"));
+}
+
 /** Returns whether a column of text names currencies or measures. */
 function unitsNamedIn(column: Column, table: Table): "currency" | "measure" | undefined {
-  if (usualKind(column, table.rows) !== TEXT) return undefined;
   const name = wordsOf(nameOf(column, table));
+  if (usualKind(column, table.rows) !== TEXT && !/^currency( code| id)?$/i.test(name)) return undefined;
   if (CURRENCY_NAME.test(name)) return "currency";
   const rows = keep(table.rows, (row) => column.kinds[row] === TEXT).slice(0, 5000);
   const units = [...new Set(rows.values().map((row) => unitName(String(column.cells[row]))))].filter((unit) =>
@@ -940,40 +1031,85 @@ function unitsNamedIn(column: Column, table: Table): "currency" | "measure" | un
   const isMoney = (unit: string) => isCurrency(unit) || CURRENCY_CODES.has(unit.toUpperCase());
   if (units.length && units.filter(isMoney).length > units.length * 0.75) return "currency";
   const measures = units.filter((unit) => MEASURES.has(unit) || isCurrency(unit));
-  // A "Unit" may be a flat or a department, unless it stands beside a quantity. And S, M and L are sizes.
-  const beside = table.columns.filter(({ number }) => Math.abs(number - column.number) === 1);
+  // A "Unit" may be a flat or a department, unless the table has a quantity. And S, M and L are sizes.
   const isOfQuantity = /uo ?m|measure/i.test(name) ||
-    (!name.includes(" ") && beside.some((other) => QUANTITY_NAME.test(wordsOf(nameOf(other, table)))));
+    (!name.includes(" ") && table.columns.some((other) => QUANTITY_NAME.test(wordsOf(nameOf(other, table)))));
   if (UNIT_NAME.test(name)) return measures.length || isOfQuantity ? "measure" : undefined;
-  return measures.length === units.length && units.some((unit) => unit.length > 1) ? "measure" : undefined;
+  const areMeasures = measures.length === units.length || (isOfQuantity && measures.length > units.length / 2);
+  return areMeasures && units.some((unit) => unit.length > 1) ? "measure" : undefined;
+}
+
+/** Returns the unit that ends a label, as in "Cash USD" and "Flour (kg)". */
+const unitInLabel = remembering((text) => {
+  const [, bracketed, code] = text.match(/[([](?:in )?([^()[\]]+)[)\]]$|(?:^|[ :])([A-Z]{3})$/) ?? [];
+  const unit = unitName(bracketed ?? code ?? "");
+  return (isCurrency(unit) && !WORD_CODES.test(unit)) || (bracketed && MEASURES.has(unit)) ? unit : undefined;
+});
+
+/** Returns a column of the units that the labels or the headings above them name, if most do and they differ. */
+function unitsInLabels({ columns, rows }: Table): Column | undefined {
+  const labels = columns.find((column) => usualKind(column, rows) === TEXT);
+  if (!labels) return undefined;
+  const cells: string[] = [];
+  let heading: string | undefined;
+  for (const row of rows) {
+    const unit = labels.kinds[row] === TEXT ? unitInLabel(labels.cells[row] as string) : undefined;
+    if (unit && filled(columns, row) === 1) heading = unit;
+    if (unit ?? heading) cells[row] = (unit ?? heading)!;
+  }
+  const units = Object.values(cells);
+  return units.length > rows.length / 2 && new Set(units).size > 1 ? { ...labels, cells } : undefined;
+}
+
+/** Returns the columns that name currencies, and those that name measures. */
+function unitColumns(table: Table): [Column[], Column[]] {
+  const named = Map.groupBy(table.columns, (column) => unitsNamedIn(column, table));
+  const [currencies, measures] = [named.get("currency") ?? [], named.get("measure") ?? []];
+  const labels = currencies.length || measures.length ? undefined : unitsInLabels(table);
+  if (labels) (labels.cells.some((unit) => isCurrency(unit as string)) ? currencies : measures).push(labels);
+  // A report that is grouped by currency names each only once, at the left.
+  if (currencies[0] === table.columns[0]) {
+    const cells = currencies[0].cells.slice();
+    table.rows.forEach((row, index) => cells[row] ??= cells[table.rows[index - 1]]);
+    currencies[0] = { ...currencies[0], cells };
+  }
+  return [currencies, measures];
 }
 
 /** Gives each bare number the currency or measure that another cell of its row names. */
 function spreadUnits(table: Table): void {
-  const named = Map.groupBy(table.columns, (column) => unitsNamedIn(column, table));
-  const [currencies, measures] = [named.get("currency") ?? [], named.get("measure") ?? []];
-  const others = table.columns.filter((other) => usualKind(other, table.rows) === NUMBER);
-  // "Fee currency" goes with "Fee", and leaves the other columns to a plain "Currency".
-  const wordsIn = (column: Column) => new Set(wordsOf(nameOf(column, table)).toLowerCase().split(" "));
-  const allWords = new Set(others.flatMap((other) => [...wordsIn(other)]));
+  const [currencies, measures] = unitColumns(table);
+  const nameIn = (column: Column) => wordsOf(nameOf(column, table));
+  const wordsIn = (column: Column) => new Set(nameIn(column).toLowerCase().split(" "));
+  const others = table.columns.filter((other) =>
+    usualKind(other, table.rows) === NUMBER && !isIdentifier(other, table)
+  );
+  const hasQuantity = others.some((other) => QUANTITY_NAME.test(nameIn(other)));
   for (const column of others) {
-    const name = wordsOf(nameOf(column, table));
-    const words = name.split(" ");
+    const name = nameIn(column);
     // "Amount in USD" has been converted already.
-    if (words.some((word) => word === "%" || isCurrency(unitName(word)) || /^(usd|eur|gbp|chf|jpy)$/.test(word))) {
+    if (name.split(" ").some((word) => word === "%" || (isCurrency(unitName(word)) && !WORD_CODES.test(word)))) {
       continue;
     }
-    let sources = [...(COUNT_NAME.test(name) ? [] : currencies), ...(MONEY_NAME.test(name) ? [] : measures)];
+    // "Stock value" and "31-60 days" are money, and "Total qty" is not.
+    const isCount = COUNT_NAME.test(name) && !MONEY_NAME.test(name) &&
+      !/value|amount|sales volume|\d.*days/i.test(nameOf(column, table));
+    const isMoney = !isCount && (MONEY_NAME.test(name) || (hasQuantity && AMOUNT_NAME.test(name)));
+    let sources = [...(isCount ? [] : currencies), ...(isMoney ? [] : measures)];
+    // "Fee currency" goes with "Fee", and leaves the other columns to a plain "Currency".
     const own = sources.filter((source) => !wordsIn(source).isDisjointFrom(wordsIn(column)));
-    const free = sources.filter((source) => wordsIn(source).isDisjointFrom(allWords));
-    sources = [own, free, sources].find((found) => found.length) ?? [];
+    const plain = sources.filter((source) => measures.includes(source) || /^\S+( code)?$/i.test(nameIn(source)));
+    sources = [own, plain, sources].find((found) => found.length) ?? [];
     if (!sources.length) continue;
-    const unitOf = remembering((text) => CURRENCY_CODES.has(text.toUpperCase()) ? text.toUpperCase() : unitName(text));
+    const unitOf = remembering((text) => {
+      if (MISSING.test(text)) return "";
+      return CURRENCY_CODES.has(text.toUpperCase()) ? text.toUpperCase() : unitName(text);
+    });
     for (const row of table.rows) {
       const own = column.units[row];
       // Many currencies share a sign.
       if (column.kinds[row] !== NUMBER || (own && !CURRENCY_SIGN.test(own))) continue;
-      const units = sources.filter(({ kinds }) => kinds[row] === TEXT).map(({ cells }) => unitOf(String(cells[row])));
+      const units = sources.map(({ cells }) => unitOf(String(cells[row] ?? ""))).filter(Boolean);
       if (units.length) column.units[row] = units.join(", ");
     }
   }
@@ -981,16 +1117,39 @@ function spreadUnits(table: Table): void {
 
 // ---- Finding the rows that are not data
 
-const TOTAL_WORDS = "(sub|sous|grand|sub-|sous-|grand )?tota(l|ls|le|li|les|is|al|ux)|sum|summ[ae]|som|som[am]a|suma|" +
-  "(zwischen|gesamt|end|del)summ[ae]?|(ins)?gesamt|(teil|gesamt)?ergebnis|totalt|i alt|yhteensä|razem|celkem|" +
-  "összesen|toplam|jumlah|tổng|итого?|всего|разом|σύνολο|المجموع|الإجمالي|סה.?כ|कुल|average|mean|overall|" +
-  "(gross|net|operating) (profit|income|margin|loss)|profit|ebit(da)?|gewinn|" +
-  "合計|小計|総計|合计|小计|总计|總計|합계|소계|총계|รวม";
-const TOTAL_LABEL = new RegExp(`^\\P{L}*(${TOTAL_WORDS})(?!\\p{L})|(?<!\\p{L})(${TOTAL_WORDS})\\P{L}*$`, "iu");
+const AVERAGE_WORDS = "average|avg|mean|durchschnitt|mittelwert|moyenne|promedio";
+const TOTAL_WORDS = "(sub|sous|grand|sub-|sous-|grand |eind)?tota(l|ls|le|li|les|is|al|ux)|sum|som|som[am]a|suma|" +
+  "\\p{L}*summ[ae]|(ins)?gesamt(betrag|kosten|umsatz)?|(teil|gesamt)?ergebnis|totalt|i alt|yhteensä|razem|ogółem|" +
+  "łącznie|celkem|spolu|ukupno|összesen|toplam|jumlah|tổng|(под[ыи]|и)того?|всего|разом|σύνολο|المجموع|الإجمالي|סה.?כ|" +
+  `कुल|รวม|tot\\.|[Σ∑]$|overall|(gross|net|operating) (profit|income|margin|loss)|profit|ebit(da)?|gewinn|${AVERAGE_WORDS}`;
+// These scripts put no space between a group's name and the word.
+const JOINED_TOTAL_WORDS = "[合小総总總累][計计]|汇总|[합소총]계|^[計계]";
+const TOTAL_LABEL = new RegExp(
+  `^\\P{L}*(${TOTAL_WORDS}|${JOINED_TOTAL_WORDS})(?!\\p{L})|((?<!\\p{L})(${TOTAL_WORDS})|${JOINED_TOTAL_WORDS})\\P{L}*$`,
+  "iu",
+);
+const AVERAGE_LABEL = new RegExp(AVERAGE_WORDS, "i");
+const GRAND_TOTAL_LABEL = /^(grand )?tota(l|ls|le|al)\W*$|^(gesamt(summe|betrag)?|summe|итого|[合総总][計计])\W*$/i;
+// Rows that repeat what others hold, though not as their sum.
+const REPEAT_LABEL = new RegExp(
+  "^\\W*(of which|thereof|davon|dont|di cui|waarvan|w tym|в том числе)(?!\\p{L})|" +
+    "^((opening|closing|beginning|ending) balance|(balance )?((carried|brought) forward|[bc]/f)|übertrag|" +
+    "(anfangs|end)(saldo|bestand)|(saldo|solde) (ini[ct]ial|final)|(record|row) count)\\P{L}*$",
+  "iu",
+);
+const BALANCE_NAME = /balance|saldo|solde|kontostand|running|cumul/i;
 // These speak for a total only in a row that adds up, or directly below one.
-const GROUP_LABEL = /^(all|every\w+|combined|team|group|dept|department|net|gross|ytd|q[1-4]|alle|tous|todos)\b/i;
-const STATISTIC_LABEL = /^(count|min(imum)?|max(imum)?|median|avg|std\w*)\W*$/i;
-const isTotal = remembering((text) => text.length < 40 && TOTAL_LABEL.test(text));
+const GROUP_LABEL = new RegExp(
+  "^\\W*(all|every\\w+|combined|team|group|dept|department|net|gross|ytd|q[1-4]|h[12]|fy\\d*|alle|tous|todos|" +
+    "netto|brutto|gesamt\\w+|total\\w*|result|balance|amount due)\\b|^[^\\p{L}\\p{N}]+$",
+  "iu",
+);
+const STATISTIC_LABEL = /^(count|min(imum)?|max(imum)?|median|std\w*)\W*$/i;
+/** A label may be spaced out for show, as in T O T A L. */
+const closeUp = (text: string) => /^(\S +)+\S$/.test(text) ? text.replaceAll(" ", "") : text;
+const isTotal = remembering((text) =>
+  (text.length < 40 || /^total for /i.test(text)) && TOTAL_LABEL.test(closeUp(text))
+);
 
 // Any row may equal the sum of its neighbours by chance. So each match is weighed, in bits: 1 + 1 = 2 has none,
 // and 120.50 + 87.25 = 207.75 has ten. These are the bits that a row needs to count as a possible total.
@@ -1149,12 +1308,12 @@ function provedTotals({ columns, rows }: Table, marked: Set<number>, bits = 0): 
 }
 
 /** Returns each row that adds up others, with the bits that it has beyond those that it needs. */
-function weighSums(amounts: Amounts, gapped: Set<number>): [number, number][] {
+function weighSums(amounts: Amounts, gapped: Set<number>, throughout: number): [number, number][] {
   const { rows } = amounts;
   const groups = findGroups(amounts);
   const covered = groups.reduce((count, { parts }) => count + parts + 1, 0);
   const isThroughout = covered >= rows.length - Number(groups.length > 1);
-  const forGroups = isThroughout ? BITS.throughout : BITS.atOneEnd + Math.log2(rows.length / covered);
+  const forGroups = isThroughout ? throughout : BITS.atOneEnd + Math.log2(rows.length / covered);
   const groupBits = totalBits(groups) - forGroups;
 
   const runs = findRuns(amounts, gapped);
@@ -1174,13 +1333,15 @@ function weighSums(amounts: Amounts, gapped: Set<number>): [number, number][] {
 }
 
 /** Finds the rows that add up others too well for chance, whatever they are called. */
-function possibleTotals({ columns, rows }: Table, gapped: Set<number>): number[] {
+function possibleTotals({ columns, rows }: Table, gapped: Set<number>, throughout = BITS.throughout): number[] {
   const weighed = new Map<Column, Map<number, number>>();
   for (const column of columns) {
     for (const amounts of amountsOf(column, rows)) {
       const best = weighed.get(column) ?? new Map();
       weighed.set(column, best);
-      for (const [row, bits] of weighSums(amounts, gapped)) best.set(row, Math.max(bits, best.get(row) ?? -Infinity));
+      for (const [row, bits] of weighSums(amounts, gapped, throughout)) {
+        best.set(row, Math.max(bits, best.get(row) ?? -Infinity));
+      }
     }
   }
   const isContradicted = (row: number) => {
@@ -1215,6 +1376,7 @@ function withoutRemarks(table: Table): Table {
   const valued = new Set(columns.filter((column) => usualKind(column, rows) >= NUMBER));
   let isBelowTable = Boolean(totalLabel(columns, rows[lastFull]));
   const remarks = keep(rows, (row, index) => {
+    if (columns.every(({ cells }) => cells[row] === undefined || /^[-=_]{3,}$/.test(cells[row] as string))) return true;
     const column = filled(columns, row) === 1 && columns.find(({ kinds }) => kinds[row] === TEXT);
     if (!column) return false;
     if (index > lastFull) {
@@ -1226,13 +1388,34 @@ function withoutRemarks(table: Table): Table {
   return without(table, remarks, "headings or footnotes");
 }
 
+/** Says whether the next row's label is set in further, or extends this one's as 1.1 does 1. */
+function isParent({ cells, indents }: Column, row: number, next?: number): boolean {
+  if (next === undefined || cells[row] === undefined) return false;
+  if ((indents[next] ?? 0) > (indents[row] ?? 0)) return true;
+  const [label, below] = [String(cells[row]), String(cells[next])];
+  return below.startsWith(label) && /[.:]/.test(below.charAt(label.length));
+}
+
 /** Sorts the rows with numbers by how their labels differ from those of the others. */
-function markRows({ columns, rows }: Table) {
-  const labels = columns.filter((column) => [TEXT, DATE].includes(usualKind(column, rows)));
+function markRows(table: Table) {
+  const { columns, rows } = table;
+  const labels = columns.filter((column) =>
+    [TEXT, DATE].includes(usualKind(column, rows)) || isIdentifier(column, table)
+  );
+  const amounts = columns.filter((column) => !labels.includes(column));
+  // An opening balance does no harm in a column of balances, beside those of the movements.
+  const movements = amounts.filter((column) => amounts.length === 1 || !BALANCE_NAME.test(nameOf(column, table)));
   const usual = labels.filter(({ kinds }) => keep(rows, (row) => kinds[row] !== BLANK).length >= rows.length / 2);
   const [called, named, gapped, bare] = Array.from({ length: 4 }, () => new Set<number>());
   const marks = { called, named, gapped, bare };
-  const hasLabel = (row: number, pattern: RegExp) => labels.length === 1 && pattern.test(String(labels[0].cells[row]));
+  const hasLabel = (row: number, pattern: RegExp) =>
+    labels.some(({ kinds, cells }) => kinds[row] === TEXT && pattern.test(cells[row] as string));
+  const isStatistic = (row: number) => usual.length === 1 && hasLabel(row, STATISTIC_LABEL);
+  const isOtherStatistic = (row: number, next: number) =>
+    isStatistic(next) && usual[0].cells[row] !== usual[0].cells[next];
+  // Among several labels, "Team A" or "Q1" is an ordinary value.
+  const isGroup = (row: number) =>
+    hasLabel(row, usual.length === 1 ? GROUP_LABEL : /^\W*(alle?|tous|todos)\W*$|^\*+$/i);
   const size = (cell: Cell = 0) => Math.abs(toNumber(cell, ".") || toNumber(cell, ",") || 0);
   const labelled = keep(rows, (row) => totalLabel(columns, row));
   const isLargest = (row: number) => {
@@ -1244,35 +1427,47 @@ function markRows({ columns, rows }: Table) {
     if (!columns.some(({ kinds }) => kinds[row] === NUMBER)) return;
     const hasGap = usual.some(({ kinds }) => kinds[row] === BLANK);
     const label = totalLabel(columns, row);
-    if (label) {
+    if (hasLabel(row, REPEAT_LABEL)) {
+      if (movements.some(({ kinds }) => kinds[row] === NUMBER)) marks.called.add(row);
+    } else if (label) {
       // In a whole record, "Total Energies" is a name and "Average" a rating. "North total" beside "North" is not.
-      const rest = label.replace(TOTAL_LABEL, "").replace(/^\P{L}+|\P{L}+$/gu, "");
-      const isGroup = rest && [-1, 1].some((step) =>
+      const rest = closeUp(label).replace(TOTAL_LABEL, "").replace(/^\P{L}+|\P{L}+$/gu, "");
+      const namesGroup = rest && [-1, 1].some((step) =>
         rowText(labels, rows[index + step]).includes(rest) &&
         !totalLabel(columns, rows[index + step])
       );
-      const isName = rest ? !isGroup : /average|mean/i.test(label);
+      const isName = rest ? !namesGroup && !/^for /i.test(rest) : AVERAGE_LABEL.test(label);
       // With no other label to go by, a lone total would be the last row or the largest.
       const isRecord = usual.length > 1 ||
         (rest && labelled.length === 1 && index < rows.length - 1 && !isLargest(row));
       (isName && isRecord && !hasGap ? marks.named : marks.called).add(row);
       if (usual.length === 1) marks.gapped.add(row);
-    } else if (marks.called.has(rows[index - 1]) && hasLabel(row, STATISTIC_LABEL)) {
+    } else if (isStatistic(row) && (marks.called.has(rows[index - 1]) || isOtherStatistic(row, rows[index + 1]))) {
       marks.called.add(row);
     } else if (labels.length && labels.every(({ cells }) => cells[row] === undefined)) {
       marks.bare.add(row);
       marks.gapped.add(row);
-    } else if (hasGap || hasLabel(row, GROUP_LABEL)) {
+    } else if (hasGap || isGroup(row) || labels.some((column) => isParent(column, row, rows[index + 1]))) {
       marks.gapped.add(row);
     }
   });
   return marks;
 }
 
-function withoutTotals(table: Table, sumRows: Set<number>): Table {
+/** Returns the numbers below a table's one plain total, such as a budget to compare it with. */
+function belowTotal({ columns, rows }: Table, proved: number[]): Rows {
+  const plain = [...new Set(proved)].filter((row) => GRAND_TOTAL_LABEL.test(totalLabel(columns, row) ?? ""));
+  const isLast = plain.length === 1 && proved.every((row) => row <= plain[0]);
+  const above = isLast ? keep(rows, (row) => row < plain[0] && hasValue(columns, row)).length : 0;
+  return keep(rows, (row) => above && row > plain[0] && columns.some(({ kinds }) => kinds[row] === NUMBER));
+}
+
+function withoutTotals(table: Table): Table {
   const { called, named, gapped, bare } = markRows(table);
+  const derivedAs = (how: string) =>
+    keep(table.rows, (row) => table.columns.some(({ derived }) => derived.get(row) === how));
   const sure = [
-    ...keep(table.rows, (row) => sumRows.has(row)),
+    ...derivedAs("sum"),
     ...provedTotals(table, called),
     ...(named.size ? provedTotals(table, called.union(named), BITS.throughout) : []),
     ...(bare.size ? provedTotals(table, called.union(bare), BITS.sure) : []),
@@ -1280,11 +1475,16 @@ function withoutTotals(table: Table, sumRows: Set<number>): Table {
   const data = without(table, sure, "totals");
   if (totals === "keep" || skip_rows?.length === 0) return data;
 
-  const possible = new Set([...called, ...possibleTotals(data, gapped)]);
+  const possible = new Set([
+    ...called,
+    ...derivedAs("difference"),
+    ...belowTotal(table, sure),
+    ...possibleTotals(data, gapped),
+  ]);
   if (endsOddly(data)) possible.add(data.rows.at(-1)!);
-  // A grand total shows only once the subtotals are gone.
+  // A grand total shows only once the subtotals are gone. And one that does not add up speaks for subtotals.
   const rest = without(data, possible);
-  if (rest.rows.length < data.rows.length) possibleTotals(rest, gapped).forEach((row) => possible.add(row));
+  if (rest.rows.length < data.rows.length) possibleTotals(rest, gapped, 0).forEach((row) => possible.add(row));
   const unsure = keep(data.rows, (row) => possible.has(row));
   if (totals === "drop") return without(data, unsure, "totals");
   // Numbers that name none of these rows were meant for another file.
@@ -1333,8 +1533,10 @@ function typeNumbers(column: Column, table: Table, mark: string): Typed {
     numeric.every((row) => toNumber(cells[row], mark) >= 0 && toNumber(cells[row], mark) < 24);
   if (isTimeOfDay) return { facts: { type: "time" }, value: (row) => toClock(toNumber(cells[row], mark)) };
 
+  const isInMinutes = /^(?!.*\b(h+|hrs?|hours?)\b).*\b(mm?:ss|min(s|utes)?)\b/i.test(nameOf(column, table));
   const value = (row: number) => {
     const cell = cells[row];
+    if (isInMinutes && /^\d+:\d\d$/.test(cell as string)) return toNumber(cell, mark) / 60;
     const digits = typeof cell === "string" && cell.length > 16 && toDigits(cell, mark);
     return digits ? JSON.rawJSON(digits) : toNumber(cell, mark);
   };
@@ -1346,6 +1548,34 @@ function typeNumbers(column: Column, table: Table, mark: string): Typed {
   }
   const [unit] = found;
   return { facts: { type: unit === "hours" ? "duration" : "number", ...(unit && { unit }) }, value };
+}
+
+/** Says whether a balance mostly moves by an amount of its row, or of the one before if the newest comes first. */
+function isRunningBalance(column: Column, table: Table, mark: string): boolean {
+  if (!BALANCE_NAME.test(nameOf(column, table))) return false;
+  const at = ({ cells }: Column, row: number) => toNumber(cells[row] ?? NaN, mark);
+  const rows = keep(table.rows.subarray(0, SAMPLE_ROWS), (row) => column.kinds[row] === NUMBER);
+  const others = table.columns.filter((other) => other !== column);
+  return [0, 1].some((back) => {
+    const moved = keep(rows, (row, index) => {
+      const step = Math.abs(at(column, row) - at(column, rows[index - 1]));
+      return step && others.some((other) => Math.abs(Math.abs(at(other, rows[index - back])) - step) < 0.005);
+    });
+    return moved.length > Math.max(1, (rows.length - 1) * 0.75);
+  });
+}
+
+/** Says whether the mark in an example such as 1,200 groups thousands, by what is around it. */
+function isGrouped(example: string, column: Column, table: Table): boolean {
+  const hasComma = example.includes(",");
+  // Where dollars and pounds are written, a comma groups thousands.
+  if (/[$£¥₹].*,/.test(example) && !/R\$/.test(example)) return true;
+  const hasHundreds = table.rows.some((row) => /^\D*[1-9]\d\d\D*$/.test(String(column.cells[row])));
+  if (sheet.delimiter === ",") {
+    return hasComma && (hasHundreds || /amount|revenue|sales|salary|budget/i.test(nameOf(column, table)));
+  }
+  // Beside 350, a decimal would be written 1,2 and not 1,200.
+  return hasHundreds && /[.,]\d\d0\D*$/.test(example);
 }
 
 /** Types the columns. One that leaves its decimal mark or date order open takes that of the others, if they agree. */
@@ -1376,10 +1606,7 @@ function typeColumns(table: Table): Typed[] {
     if (example) {
       const shown = read.filter((other) => other.kind === kind && other.isShown && other.styles.length === 1);
       const agreed = new Set(shown.map((other) => other.styles[0]));
-      // Where dollars and pounds are written, a comma groups thousands.
-      if (/[$£¥₹].*,/.test(example) && !/R\$/.test(example)) agreed.add(".");
-      // Beside 350, a decimal would be written 1,2 and not 1,200.
-      if (/,\d\d0$/.test(example) && rows.some((row) => /^[1-9]\d\d$/.test(String(cells[row])))) agreed.add(".");
+      if (kind === NUMBER && isGrouped(example, column, table)) agreed.add(example.includes(",") ? "." : ",");
       if (agreed.size !== 1 || !styles.includes([...agreed][0])) {
         const advice = `pass ${kind === DATE ? "date_order" : "decimal"} as "${styles.join('" or "')}"`;
         return { facts: { type, ambiguous: `${example}: ${advice}.` }, value: asWritten };
@@ -1390,6 +1617,8 @@ function typeColumns(table: Table): Typed[] {
     const typed: Typed = kind === DATE
       ? { facts: { type }, value: (row) => readDate(cells[row] as string) }
       : typeNumbers(column, table, styles[0]);
+    if (kind === NUMBER && isIdentifier(column, table)) typed.facts.no_sum = "Its numbers are not amounts.";
+    if (kind === NUMBER && isRunningBalance(column, table, styles[0])) typed.facts.no_sum = "It is a running balance.";
 
     const strays = keep(rows, (row) => kinds[row] !== kind && kinds[row] !== BLANK);
     // Among codes such as 0123 and A17, 456 is a code too.
@@ -1498,7 +1727,7 @@ const found = chooseTable(findTables(sheet));
 const body = withoutRemarks(withHeader(found, sheet.widths));
 restoreDates(body);
 spreadUnits(body);
-const table = without(withoutTotals(body, sheet.sumRows), skip_rows ?? []);
+const table = without(withoutTotals(body), skip_rows ?? []);
 const columns = nameColumns(table);
 if (by_column) printColumns(columns, table.rows, found);
 else printRows(columns, table.rows);

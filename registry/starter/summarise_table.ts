@@ -8,6 +8,7 @@ type Column = {
   unit?: string;
   unit_column?: string;
   ambiguous?: string;
+  no_sum?: string;
 };
 
 const MOST_PLACES = 8;
@@ -35,8 +36,9 @@ function add(numbers: Float64Array): number {
   return Number(`${carried + BigInt(steps)}e-${Math.round(Math.log10(scale))}`);
 }
 
-function describeNumbers(values: unknown[]) {
+function describeNumbers(values: unknown[], { no_sum }: Column) {
   const sorted = new Float64Array(values.length).map((_, index) => Number(values[index])).sort();
+  if (no_sum) return { min: sorted[0], max: sorted.at(-1) };
   const sum = add(sorted);
   const median = (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
   return {
@@ -48,13 +50,14 @@ function describeNumbers(values: unknown[]) {
   };
 }
 
-function describeByUnit({ values, unit_column }: Column) {
+function describeByUnit(column: Column) {
+  const { values, unit_column } = column;
   const units = table.columns.find(({ name }: Column) => name === unit_column).values;
   const rows = values.keys().filter((row) => values[row] !== null);
   const groups = Map.groupBy(rows, (row) => units[row] ?? "no unit");
   if (groups.size > MOST_UNITS) return { ambiguous: `It has ${groups.size} units. Group them with read_table.` };
   const described = [...groups].map(([unit, rows]) => {
-    return [unit, { count: rows.length, ...describeNumbers(rows.map((row) => values[row])) }];
+    return [unit, { count: rows.length, ...describeNumbers(rows.map((row) => values[row]), column) }];
   });
   return { by_unit: Object.fromEntries(described) };
 }
@@ -78,9 +81,9 @@ function describe(column: Column) {
   if (facts.ambiguous || facts.type === "empty") return known;
   if (facts.type === "date" || facts.type === "time") return { ...known, ...describeRange(present as string[]) };
   if (unit_column) return { ...known, ...describeByUnit(column) };
-  if (unit === "%" || unit === "hours") return { ...known, unit, ...describeNumbers(present) };
+  if (unit === "%" || unit === "hours") return { ...known, unit, ...describeNumbers(present, column) };
   if (unit) table.notes.push(`${facts.name} is in ${unit}.`);
-  return { ...known, ...describeNumbers(present) };
+  return { ...known, ...describeNumbers(present, column) };
 }
 
 const columns = table.columns.filter(({ type }: Column) => type !== "unit").map(describe);

@@ -80,6 +80,8 @@ async def test_a_pdfs_cells_are_read_by_position(read):
         grid(STATEMENT, STATEMENT_EDGES): "\n".join(" | ".join(row) for row in STATEMENT),
         # The statement goes on, with no header and no debit.
         grid([["4 Mar", "Refund", "", "9.00", "6,309.00"]], STATEMENT_EDGES): "4 Mar | Refund |  | 9.00 | 6,309.00",
+        # So does a part of it that fills only two columns.
+        grid([["", "Carried over", "", "9.00", ""]], STATEMENT_EDGES): "| Carried over |  | 9.00 |",
         # Headings at the left of their columns, and figures at the right.
         grid([["Item", "In", "Out"]], [40, 240, 380], 714) + grid([["a", "", "1"], ["b", "2", ""]], [40, -290, -430]): (
             "Item | In | Out\na |  | 1\nb | 2 |"
@@ -173,10 +175,11 @@ async def test_word_numbers_its_clauses_and_ticks_its_boxes(read):
     lists = [
         level(0, "decimal", "%1.", "") + level(1, "decimal", "%1.%2", "") + level(2, "lowerLetter", "(%3)", ""),
         level(0, "bullet", "\uf0fe", '<w:rPr><w:rFonts w:ascii="Wingdings"/></w:rPr>'),
-        level(0, "upperRoman", "%1.", ""),
+        level(0, "upperRoman", "%1.", "") + level(1, "decimalZero", "%1.%2", ""),
     ]
     numbering = "".join(f'<w:abstractNum w:abstractNumId="{n}">{x}</w:abstractNum>' for n, x in enumerate(lists, 1))
     numbering += "".join(f'<w:num w:numId="{n}"><w:abstractNumId w:val="{n}"/></w:num>' for n in (1, 2, 3))
+    numbering += '<w:num w:numId="4"><w:abstractNumId w:val="1"/></w:num>'
     box = '<w:r><w:fldChar w:fldCharType="begin"><w:ffData>{}</w:ffData></w:fldChar></w:r>'
     box += '<w:r><w:instrText>FORMCHECKBOX</w:instrText></w:r><w:r><w:fldChar w:fldCharType="end"/></w:r>'
     ticked = box.format('<w:checkBox><w:default w:val="0"/><w:checked/></w:checkBox>')
@@ -192,8 +195,11 @@ async def test_word_numbers_its_clauses_and_ticks_its_boxes(read):
         numbered("Gone", 1, style=gone): "Gone",
         paragraph("<w:r><w:t>10</w:t><w:tab/><w:t>200</w:t></w:r>"): "10\t200",
         numbered("Notice", 1): "3. Notice",
+        numbered("Pasted", 4): "4. Pasted",
         numbered("Done", 2): "☑ Done",
         numbered("Annex", 3): "I. Annex",
+        numbered("Section", 3, 1): "I.01 Section",
+        paragraph(text_run("100") + text_run("1", '<w:position w:val="8"/>')): "100¹",
         paragraph(ticked + text_run(" Yes ") + empty + text_run(" No ") + choice): "☒ Yes ☐ No B",
         paragraph(f"<w:sdt><w:sdtContent>{text_run('☒')}</w:sdtContent></w:sdt>{text_run(' Agreed')}"): "☒ Agreed",
         paragraph('<w:r><w:sym w:font="Wingdings" w:char="F0FC"/><w:sym w:font="Symbol" w:char="F0B3"/></w:r>'): "✓≥",

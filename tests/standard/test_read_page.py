@@ -103,3 +103,8 @@ async def test_a_linked_document_is_saved_for_read_file(run, site):
     saved = await run("read_page", url=url, save=True)
     assert saved.files == ()
     assert "Thirty days." in (await run("read_file", path=saved.output.split()[-1])).output
+
+
+async def test_figures_that_are_laid_out_apart_do_not_run_together(run, folder):
+    page = b'<div style="display: flex"><span>10</span><span>200</span></div><p><span>20</span><span>26</span>'
+    assert (await run("read_page", path=folder.write("page.html", page))).output.split() == ["10", "200", "2026"]

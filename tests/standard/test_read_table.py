@@ -210,6 +210,27 @@ async def test_a_workbook_without_styles_gives_iso_dates_merged_labels_and_no_fo
     assert table["notes"] == ["Left out as totals: row 4."]
 
 
+async def test_a_formula_over_its_own_column_is_no_data(attempt, read):
+    def sheet(*formulas):
+        return xlsx(
+            [["x", "n"], ["a", 100], ["b", 200], *(["c", f"<c><f>{each}</f><v>7</v></c>"] for each in formulas)]
+        )
+
+    totals = ["B2+B3", "ROUND(SUM(B2,$B$3),2)", "AVERAGE(B2:B3)", 'SUMIF(A2:A3,"a",B2:B3)', "SUBTOTAL(109,Costs[n])"]
+    data = ["SUM(B2:B3)*0.2", "B3", "SUM(Other!B2:B3)"]
+    assert values(await read(sheet(*totals, *data)), "n") == [100, 200, 7, 7, 7]
+    assert "Row 4 may be a total" in (await attempt(sheet("B3-B2"))).error
+
+
+async def test_a_number_is_not_given_a_unit_that_it_lacks(read):
+    assert values(await read("x,n / a,1.5M / b,2M"), "n") == ["1.5M", "2M"]
+    assert (await read("mm:ss,h:min / 45:00,45:00"))["rows"] == [{"mm:ss": 0.75, "h:min": 45}]
+    scaled = await read(ods(["n"], [typed("float", 12000, "12k")], [typed("float", 5, "5")]))
+    assert scaled["columns"] == [{"name": "n", "type": "number"}]
+    unquoted = await read(xlsx([["n"], [(10, "0.00 USD")], [(7, "0.00 zł")]]))
+    assert values(unquoted, "n unit") == ["USD", "PLN"]
+
+
 async def test_each_amount_keeps_its_own_currency(read):
     by_format = await read(
         xlsx([["n"], [(10, '"$"#,##0')], [(7, "[$£-809]0.00")], [(3, '0\\ "CHF"')], [(4, "[$$-1009]0")]])

@@ -60,6 +60,12 @@ async def test_a_table_reads_the_same_however_it_was_saved(summarise, form):
         "a,10 / b,20 / c,30 / d,40 / Summe,100",
         "合計,100 / a,10 / b,25 / c,65",
         "a,10 / b,80 / Subtotal,90 / Tax,10 / Total due,100",
+        "a,20 / b,10 / Total for Administrative and General Expenses,30 / c,70",
+        "a,20 / b,10 / Monatssumme,30 / c,70 / Gesamtbetrag,100",
+        "a,20 / b,10 / 東京合計,30 / c,70 / 大阪合計,70",
+        "a,60 / b,40 / T O T A L,100",
+        "a,60 / b,40 / ----,---- / Ogółem,100",
+        "a,20 / b,10 / Carried forward,30 / Brought forward,30 / c,70",
     ],
 )
 async def test_a_row_that_is_called_a_total_and_adds_up_is_left_out(summarise, rows):
@@ -85,6 +91,13 @@ async def test_a_row_that_is_called_a_total_and_adds_up_is_left_out(summarise, r
         ("a,60 / b,40 / All products,100", [4]),
         ("a,75 / b,50 / c,-100 / ,25 / d,35 / e,40", [5]),
         ("a,60 / b,10 / Total sales,70 / c,5 / d,25 / Total costs,30 / Profit,40", [4, 7, 8]),
+        ("a,20 / b,10 / ***,30 / c,45 / d,25", [4]),
+        ("a,40 / b,40 / Netto,80 / MwSt,20 / Brutto,100", [4, 6]),
+        ("Travel,30 /   Air,10 /   Hotel,20 / Rent,45 / Phone,25", [2]),
+        ("Travel,30 / Travel:Air,10 / Travel:Hotel,20 / Rent,45 / Phone,25", [2]),
+        ("a,75 / of which export,40 / b,25", [3]),
+        ("a,75 / b,25 / Avg,50", [4]),
+        ("a,75 / b,25 / Total,100 / Last year,91", [5]),
     ],
 )
 async def test_a_row_that_may_be_a_total_withholds_the_figures(summarise, rows, totals):
@@ -173,6 +186,12 @@ async def test_excels_western_csv_is_read_and_another_alphabet_must_be_named(run
         ("who,cost / a,812.55 / refund,-812.55 / b,77.13 / c,77.13", 154.26),
         ("unit,size,cost / 1A,S,10 / 2B,M,25 / 3C,L,65", 100),
         ('who,cost / a,"$1,200" / b,$300', 1500),
+        ('who,cost / a,"1,234" / b,567', 1801),
+        ("who;cost / a;1.200 € / b;350 €", 1550),
+        ("who,cost / a,$ (100.00) / b,$ - / c,$ 40.00", -60),
+        ("who,cost / Max,7 / Max,8 / Paper CUP,4 / Blue PEN,1", 20),
+        ("who,qty,unit,cost,balance / Opening balance,,,,50 / a,1,kg,9,41 / b,2,kg,5,36", 14),
+        ("who,cost,,, / a,10,,Total,39 / b,25,,, / c,4,,,", 39),
         ("who,cost / a,9007199254740.91 / b,0.01 / c,11", 9007199254751.92),
     ],
 )
@@ -187,6 +206,11 @@ async def test_an_ordinary_table_gets_its_sum(summarise, table, total):
         ("qty,x,n / 1,EUR,10 / 2,USD,7 / 4,EUR,30", {"EUR": 40, "USD": 7}),
         ("qty,n / 1,€10 / 2,7 USD / 4,30.00 EUR", {"EUR": 40, "USD": 7}),
         ("qty,n,ccy,fee,fee_currency / 1,10,EUR,1,GBP / 2,7,USD,1,GBP / 4,30,EUR,1,CHF", {"EUR": 40, "USD": 7}),
+        ("qty,n / 1,10 eur / 2,7 usd / 4,30 eur", {"EUR": 40, "USD": 7}),
+        ("account,qty,n / Cash EUR,1,10 / Cash USD,2,7 / Bank (EUR),4,30", {"EUR": 40, "USD": 7}),
+        ("account,qty,n / In EUR,, / a,1,10 / b,4,30 / In USD,, / c,2,7", {"EUR": 40, "USD": 7}),
+        ("Currency,qty,n / EUR,1,10 / ,4,30 / USD,2,7", {"EUR": 40, "USD": 7}),
+        ("qty,n,Currency / 1,10,978 / 2,7,840 / 4,30,978", {"978": 40, "840": 7}),
         ("qty,n / 1,10 kg / 2,7 lbs / 4,30kg", {"kg": 40, "lb": 7}),
     ],
 )
@@ -195,6 +219,47 @@ async def test_each_currency_or_unit_has_its_own_sum(summarise, table, sums):
     assert {unit: figures["sum"] for unit, figures in columns["n"]["by_unit"].items()} == sums
     assert "sum" not in columns["n"]
     assert columns["qty"]["sum"] == 7
+
+
+@pytest.mark.parametrize("name", ["Stock value", "Salary per year", "31-60 days", "ALL SALES"])
+async def test_money_is_kept_apart_by_currency_whatever_it_is_called(summarise, name):
+    columns = (await summarise(f"x,{name},Currency / a,10,EUR / b,25,USD"))["columns"]
+    assert list(columns[name]["by_unit"]) == ["EUR", "USD"]
+
+
+async def test_an_orders_quantities_go_by_unit_and_its_amounts_do_not(summarise):
+    columns = (await summarise("x;Menge;ME;Total / a;10;Stk;15,5 / b;25;kg;30,25"))["columns"]
+    assert (list(columns["Menge"]["by_unit"]), columns["Total"]["sum"]) == (["stk", "kg"], 45.75)
+
+
+async def test_ids_years_and_running_balances_have_no_sum(summarise):
+    table = (
+        "Invoice no,Year,Amount,Balance,Balance due / 17,2025,100.5,600.5,3 / 25,2026,-20,580.5,9 / 31,2026,45,625.5,4"
+    )
+    columns = (await summarise(table))["columns"]
+    assert [column.get("sum") for column in columns.values()] == [None, None, 125.5, None, 16]
+    assert columns["Year"]["max"] == 2026
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "id,n / 1001,20 / 1004,10 / ,30 / 1005,45 / 1009,25",
+        "Region,Rep,n / North,a,20 / North,b,10 / North,All,30 / South,c,45 / South,d,25",
+        "Row Labels,n / North,30 / a,10 / b,20 / South,70 / c,70 / Grand Total,100",
+    ],
+)
+async def test_a_pivots_subtotals_are_found(summarise, table):
+    assert "sum" not in (await summarise(table))["columns"]["n"]
+    assert (await summarise(table, totals="drop"))["columns"]["n"]["sum"] == 100
+
+
+@pytest.mark.parametrize(
+    ("header", "name"),
+    [("x,Actual,Budget / ,2025,2026", "Budget 2026"), ("x,a,b / ,£000,£000", "b £000"), ("x,2026,2025", "2025")],
+)
+async def test_years_and_scales_in_a_header_are_not_summed(summarise, header, name):
+    assert (await summarise(f"{header} / a,10,3 / b,25,4"))["columns"][name]["sum"] == 7
 
 
 async def test_two_tables_are_not_summed_as_one(summarise):
