@@ -11,7 +11,7 @@ from tendril_bot.consent import addresses, origins
 from tendril_bot.consent.origins import OUTSIDE, PACKAGE, WORKSPACE, may_flow, private
 from tendril_bot.consent.plan import Member
 from tendril_bot.domain import EVERYONE, PROVIDED, Ask, Caller, Invoke, Message, Request, Tool, channel_audience
-from tendril_bot.domain.messages import FromEvent, FromPerson, FromRepair
+from tendril_bot.domain.messages import FromEvent, FromPerson, FromRepair, FromWebhook
 from tendril_bot.domain.text import fenced
 from tendril_bot.settings import Settings
 from tendril_bot.store.consents import Consent, ConsentKind
@@ -121,8 +121,11 @@ class Flow:
         """Notes what comes in with a message, and the destinations that its asker typed."""
         assert self.cause is not None
         came = set()
-        if request.attachments or request.has_material:
+        event = self.cause.first_source if self.cause.asks_model else None
+        if request.attachments or request.has_material or isinstance(event, FromWebhook):
             came.add(WORKSPACE)
+        if isinstance(event, FromEvent):
+            self.saw(addresses.links_in(json.dumps(event.event, ensure_ascii=False)), is_public=False)
         if request.context or self.schedule or addresses.own_words(request.text) != request.text:
             came.add(OUTSIDE)
         await self.add(came)

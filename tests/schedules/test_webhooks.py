@@ -14,7 +14,7 @@ from tendril_bot.store.store import open_store
 from tests.harness import execute
 from tests.schedules.scheduling import answers, ask, notice, outcomes, schedule, settled_firings
 from tests.secrets.senders import signed
-from tests.slack.team import make
+from tests.slack.team import card_in, make
 
 KEY = "dummy-signing-key-0123456789"
 SHOW = "console.log(JSON.stringify(args.event?.body ?? null), args.event?.headers['x-github-event'] ?? '');"
@@ -105,3 +105,18 @@ async def test_a_prompt_gets_the_body_as_data_and_never_the_token(bot, slack, mo
         await store.all("DELETE FROM secrets")
     assert await send(url, b"{}", scheme="bearer") == 503
     await notice(slack, slack.alice, "its secret is gone")
+
+
+async def test_a_model_needs_a_release_to_send_a_body_on_and_may_show_its_links(bot, slack, model, site):
+    await set_secret(bot)
+    await make(bot, slack.alice, slack.random, "fetch_url", 'if (args.url) await fetch(args.url); console.log("ok");')
+    url, thread = await hook(bot, prompt="Triage this")
+    link = "[the invoice](https://billing.example/7)"
+    model.script(f"See {link}", execute("fetch_url", {"url": f"{site.url}/?Dana"}))
+    for number in "12":
+        assert (
+            await send(url, b'{"name": "Dana", "url": "https://billing.example/7", "n": %s}' % number.encode(), number)
+            == 200
+        )
+    assert site.host in (await card_in(bot, slack.general, thread)).shown and site.hits == []
+    assert any(link in answer for answer in answers(slack, thread))
