@@ -58,7 +58,7 @@ class RunLedger:
         self._aim = cache(_aim)
         self._has_looked = False
         self.rehearsed: list[Write] = []
-        self._replayed: list[int] = []
+        self.replayed: list[int] = []
         self.sent: list[Sending] = []
 
     @property
@@ -113,7 +113,7 @@ class RunLedger:
 
     async def close(self) -> None:
         """The run has come to its end, so running it again is no repeat of something half done."""
-        if done := self._replayed + [sending.id for sending in self.sent if sending.outcome == "done"]:
+        if done := self.replayed + [sending.id for sending in self.sent if sending.outcome == "done"]:
             await self._store.writes.close(done)
 
     def require_progress(self) -> None:
@@ -127,10 +127,8 @@ class RunLedger:
 
     def remarks(self) -> tuple[str, ...]:
         remarks = []
-        if self._replayed and not (self._permit.approval and self._permit.approval.writes):
-            remarks.append(
-                f"An earlier try had made {count(len(self._replayed), 'write')}, so that was not sent again."
-            )
+        if self.replayed and not (self._permit.approval and self._permit.approval.writes):
+            remarks.append(f"An earlier try had made {count(len(self.replayed), 'write')}, so that was not sent again.")
         if self._displaced:
             remarks.append(
                 "What was approved was sent. The tool has since worded it anew: that newer content was not sent."
@@ -188,7 +186,7 @@ class RunLedger:
         for entry in self._earlier:
             if entry.id not in self._accounted and entry.digest == write.digest and entry.outcome == "done":
                 self._accounted.add(entry.id)
-                self._replayed.append(entry.id)
+                self.replayed.append(entry.id)
                 answer = await self._store.writes.answer(entry)
                 if answer is None:
                     raise Refusal("This write was done by an earlier try, whose answer is lost. It was not repeated.")

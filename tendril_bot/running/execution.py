@@ -73,7 +73,7 @@ class Execution:
         if self.ledger.holds_back or (run is None and self.permit.flow.schedule):
             return
         is_ok = run is not None and run.ok
-        if is_ok or _had_effect(self.ledger.sent):
+        if is_ok or self.ledger.replayed or _had_effect(self.ledger.sent):
             for state in self._states.values():
                 await state.keep(self.permit.plan.digest)
         if is_ok:

@@ -36,8 +36,9 @@ class RunState:
             raise Refusal(f"A tool's state is limited to {self._limit_kb} KB here. Store less, such as a hash.")
         self.changes[key] = value
 
-    async def keep(self, left_by: str) -> None:
+    async def keep(self, call: str) -> None:
         if self.changes:
+            left_by = self._flow.cause.key if self._flow.cause and self._flow.schedule else call
             await self._flow.label(self._holder)
             await self._store.states.change(self._tool, self._place, self.changes, left_by)
 

@@ -14,11 +14,12 @@ from tendril_bot.store.tools import SEARCH_KEY, marking_changed, scope, seen_by
 ERROR_CHARS = 500
 
 _STATE = "workspace = :workspace AND tool_id = :tool_id AND place = :place"
-_DELETE_STATE = f"DELETE FROM tool_state WHERE {_STATE} AND key = :key"
+_SWEEP_STATE = f"DELETE FROM tool_state WHERE {_STATE} AND value = '' AND left_by != :left_by"
 # The tool may have been deleted while it ran.
 _SET_STATE = (
-    "INSERT INTO tool_state SELECT id, :workspace, :place, :key, :value, :left_by FROM tools WHERE id = :tool_id"
-    " ON CONFLICT (tool_id, workspace, place, key) DO UPDATE SET value = excluded.value, left_by = excluded.left_by"
+    "INSERT INTO tool_state SELECT id, :workspace, :place, :key, :value, :left_by, '' FROM tools WHERE id = :tool_id"
+    " ON CONFLICT (tool_id, workspace, place, key) DO UPDATE SET value = excluded.value, left_by = excluded.left_by,"
+    " previous = CASE WHEN tool_state.left_by = excluded.left_by THEN tool_state.previous ELSE tool_state.value END"
 )
 
 
@@ -151,19 +152,21 @@ class StateStore(Tables):
 
     async def of(self, tool: Tool, place: str) -> dict[str, str]:
         rows = await self._db.all(f"SELECT key, value FROM tool_state WHERE {_STATE}", _state_of(tool, place))
-        return {json.loads(key): value for key, value in rows}
+        return {json.loads(key): value for key, value in rows if value}
 
     async def change(self, tool: Tool, place: str, changes: Mapping[str, str | None], left_by: str = "") -> None:
+        """A deleted key keeps its row until the next change, so that it can be brought back."""
         state = _state_of(tool, place) | {"left_by": left_by}
-        entries = [state | {"key": json.dumps(key), "value": value} for key, value in changes.items()]
-        await self._db.atomically(
-            *((_DELETE_STATE if entry["value"] is None else _SET_STATE, entry) for entry in entries)
-        )
+        entries = [state | {"key": json.dumps(key), "value": value or ""} for key, value in changes.items()]
+        await self._db.atomically((_SWEEP_STATE, state), *((_SET_STATE, entry) for entry in entries))
+
+    async def undo(self, place: str, left_by: str) -> None:
+        await self._db.all("UPDATE tool_state SET value = previous WHERE place = ? AND left_by = ?", (place, left_by))
 
     async def copy(self, workspace: str, left_by: str, place: str, to: str) -> set[int]:
         """Copies what one call has left in a place, and gives the ids of the tools whose state that is."""
         rows = await self._db.all(
-            "INSERT INTO tool_state SELECT tool_id, workspace, ?, key, value, left_by FROM tool_state"
+            "INSERT INTO tool_state SELECT tool_id, workspace, ?, key, value, left_by, '' FROM tool_state"
             " WHERE workspace = ? AND place = ? AND left_by = ? ON CONFLICT DO NOTHING RETURNING tool_id",
             (to, workspace, place, left_by),
         )

@@ -21,6 +21,7 @@ from tendril_bot.schedules.timing import brief
 from tendril_bot.services import Services
 from tendril_bot.store.database import current_lease
 from tendril_bot.store.messages import Claimed, Interruption
+from tendril_bot.store.origins import holder
 from tendril_bot.store.schedules import Schedule, schedule_key
 
 log = structlog.get_logger()
@@ -190,7 +191,7 @@ class Worker:
     async def _finish(self, message: Message, reply: Reply, done: Done) -> None:
         await self._services.files.save(message.session)
         if message.schedule_id:
-            if done.is_outage and await _start_again(self._services, message):
+            if done.is_outage and await self._store.once_possible(lambda: _start_again(self._services, message)):
                 log.warning("a firing will start again", schedule=message.schedule_id, reason=done.text)
                 return
             done = await self._store.once_possible(lambda: _record_outcome(self._services, message, done))
@@ -213,7 +214,13 @@ async def _start_again(services: Services, message: Message) -> bool:
     """Puts back what an outage or a restart cut short. Gives False if it needs a person, or has had its tries."""
     if await _may_have_written(services, message):
         return False
-    return await services.store.messages.postpone(message, tries=services.settings.schedule_attempts)
+    store = services.store
+    async with store.transaction(schedule_key(message.schedule_id)):
+        if not await store.messages.postpone(message, tries=services.settings.schedule_attempts):
+            return False
+        # What a watcher has seen is not announced yet, so it must see it again.
+        await store.states.undo(holder("schedule", message.schedule_id or 0), message.key)
+    return True
 
 
 async def _may_have_written(services: Services, message: Message) -> bool:

@@ -1,10 +1,12 @@
 """Every event has one outcome: it runs, is held, starts again by itself, or waits for a replay."""
 
+import asyncio
 import time
 from datetime import UTC, datetime
 
 import pytest
 
+from tendril_bot.agent import turn
 from tendril_bot.store import messages
 from tests.harness import FETCH, build, eventually
 from tests.schedules.scheduling import (
@@ -210,3 +212,31 @@ async def test_a_restart_repeats_no_write_and_needs_a_person_only_in_the_middle_
     assert await outcomes(bot) == ["failed" if is_in_doubt else "done"]
     assert len(told(slack, slack.alice, "in the middle of a write")) == is_in_doubt
     assert answers(slack, thread).count("paid") == (not is_in_doubt)
+
+
+async def test_a_watcher_that_starts_again_after_its_run_still_announces_the_change(bot, slack, site, monkeypatch):
+    code = """const page = await (await fetch(args.url)).text();
+    const [seen, mark] = [await state.get("page"), await state.get("mark")];
+    await state.set("page", page);
+    await state.set("mark", mark ? undefined : "marked");
+    if (seen !== page) console.log(`${seen} became ${page}, ${mark}`);"""
+    site.pages["/"] = "A"
+    await make(bot, slack.alice, slack.general, "watch", code, {"url": site.url})
+    answer = await schedule(bot, slack.alice, slack.general, tool="watch", args={"url": site.url}, cron=YEARLY)
+    site.pages["/"] = "B"
+    has_run = asyncio.Event()
+
+    async def never_answer(*_):
+        has_run.set()
+        await asyncio.Event().wait()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(turn, "as_answer", never_answer)
+        await make_due(bot)
+        await eventually(has_run.is_set)
+        await bot.stop()
+    await bot.start()
+    await settled_firings(bot)
+    site.pages["/"] = "C"
+    await fire(bot)
+    assert answers(slack, answer.thread_ts)[1:] == ["A became B, marked", "B became C, undefined"]

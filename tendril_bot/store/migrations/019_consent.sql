@@ -124,5 +124,7 @@ DROP TABLE thread_hosts;
 DROP TABLE guarded_threads;
 DROP TABLE doubtful_writes;
 
--- The digest of the tool and the arguments whose run set the value.
+-- What set the value: the key of a schedule's firing, or else the digest of a tool and its arguments.
 ALTER TABLE tool_state ADD COLUMN left_by TEXT NOT NULL DEFAULT '';
+-- The value before that. In both columns, '' stands for none.
+ALTER TABLE tool_state ADD COLUMN previous TEXT NOT NULL DEFAULT '';
