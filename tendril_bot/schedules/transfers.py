@@ -116,10 +116,10 @@ class Transfers:
             raise Refusal(f"Schedule {schedule.id} belongs to that person already.")
         if _is_private(schedule):
             raise Refusal(f"Schedule {schedule.id} is private to its owner, so it cannot change hands.")
+        if schedule.audience != EVERYONE:
+            raise Refusal(f"Schedule {schedule.id} is a private channel's, so it stays. A member can set it up anew.")
         if channels := self._schedules.planner.channels:
             await channels.require_member(schedule, heir)
-        elif schedule.audience != EVERYONE:
-            raise Refusal(f"Schedule {schedule.id} is a private channel's. Use `/tendril transfer`, which asks Slack.")
         if isinstance(schedule.trigger, OnWebhook):
             ours = await webhook_secret(self._vault, schedule)
             theirs = await webhook_secret(self._vault, _owned_by(schedule, heir))

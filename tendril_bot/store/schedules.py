@@ -162,8 +162,8 @@ class ScheduleStore(Records[Schedule]):
         """Gives the channel's triggers, the paused ones too."""
         return await self._where("workspace = ? AND watches = ? ORDER BY id", (workspace, channel))
 
-    async def at_hook(self, hook: str) -> Schedule | None:
-        return await self._first("hook = ?", (hook,))
+    async def at_hooks(self, hooks: Sequence[str]) -> list[Schedule]:
+        return await self._where("hook IN ?", (list(hooks),))
 
     async def counted_after(self, moment: float) -> list[Schedule]:
         """Gives the repeating ones whose next time was counted from later than `moment`."""

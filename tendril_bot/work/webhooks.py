@@ -5,6 +5,7 @@ import hashlib
 import json
 import time
 import uuid
+from collections import defaultdict, deque
 from contextlib import suppress
 from urllib.parse import parse_qsl
 
@@ -19,13 +20,51 @@ from tendril_bot.schedules.transfers import webhook_secret
 from tendril_bot.secrets.errors import BadSignature
 from tendril_bot.services import Services
 from tendril_bot.store.schedules import Schedule
+from tendril_bot.store.secrets import Secret
 
 READ_SECONDS = 30
 REMINDER_SECONDS = 3600
+LOOKUP_SECONDS = 0.05
+BAD_PER_MINUTE = 60
 FORM = "application/x-www-form-urlencoded"
+
+Found = dict[str | None, tuple[Schedule, Secret | None]]
+
+
+class Hooks:
+    """Only its signature tells a good request from a flood, so none is refused unread. They share look-ups instead."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._wanted: set[str] = set()
+        self._lookup: asyncio.Task[Found]
+        self._bad: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=BAD_PER_MINUTE))
+
+    async def find(self, hook: str) -> tuple[Schedule, Secret | None]:
+        if not self._wanted:
+            self._lookup = asyncio.create_task(self._look_up())
+        self._wanted.add(hook)
+        if found := (await asyncio.shield(self._lookup)).get(hook):
+            return found
+        raise web.HTTPNotFound
+
+    def refusal(self, schedule: Schedule, fault: BadSignature) -> web.HTTPError:
+        times = self._bad[schedule.id]
+        if len(times) == BAD_PER_MINUTE and times[0] > time.monotonic() - 60:
+            return web.HTTPTooManyRequests(text=str(fault), headers={"Retry-After": "60"})
+        times.append(time.monotonic())
+        return web.HTTPUnauthorized(text=str(fault))
+
+    async def _look_up(self) -> Found:
+        await asyncio.sleep(LOOKUP_SECONDS)
+        hooks, self._wanted = list(self._wanted), set()
+        schedules = await self._services.store.schedules.at_hooks(hooks)
+        return {each.hook: (each, await webhook_secret(self._services.vault, each)) for each in schedules}
 
 
 def webhook_route(services: Services) -> web.RouteDef:
+    hooks = Hooks(services)
+
     async def receive(request: web.Request) -> web.Response:
         try:
             async with asyncio.timeout(READ_SECONDS):
@@ -33,18 +72,15 @@ def webhook_route(services: Services) -> web.RouteDef:
         except TimeoutError:
             raise web.HTTPRequestTimeout from None
         # With the body in hand, the event outlasts a database outage even if its sender hangs up.
-        schedule = await services.store.schedules.at_hook(request.match_info["hook"])
-        if schedule is None:
-            raise web.HTTPNotFound
-        await _fire(services, schedule, request, body)
+        await _fire(services, hooks, request, body)
         # Linear takes no other status for a success.
         return web.Response(text="ok")
 
-    return web.post(HOOKS_PATH + r"/{hook:[\w-]+}", receive)
+    return web.post(HOOKS_PATH + r"/{hook:[\w-]{1,64}}", receive)
 
 
-async def _fire(services: Services, schedule: Schedule, request: web.Request, body: bytes) -> None:
-    secret = await webhook_secret(services.vault, schedule)
+async def _fire(services: Services, hooks: Hooks, request: web.Request, body: bytes) -> None:
+    schedule, secret = await hooks.find(request.match_info["hook"])
     if secret is None:
         if await services.store.schedules.is_news(schedule, "failing", REMINDER_SECONDS):
             words = f"Schedule {schedule.id} turns its requests away, because its secret is gone or closed to you."
@@ -53,8 +89,8 @@ async def _fire(services: Services, schedule: Schedule, request: web.Request, bo
         raise web.HTTPServiceUnavailable(text="This webhook has no secret.")
     try:
         verified = services.vault.verify_webhook(secret, request.headers, body)
-    except BadSignature as refusal:
-        raise web.HTTPUnauthorized(text=str(refusal)) from None
+    except BadSignature as fault:
+        raise hooks.refusal(schedule, fault) from None
     event = {"body": _parsed(body.decode("utf-8-sig", "replace"), request.content_type), "headers": verified.headers}
     try:
         require_shallow({"event": event}, "The body's values")

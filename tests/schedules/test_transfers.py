@@ -54,7 +54,7 @@ async def test_the_new_owner_accepts_and_its_writes_go_on_in_their_name(bot, sla
 async def test_what_is_private_stays_and_a_personal_secret_serves_nobody_else(bot, slack, site):
     alice, bob, admin = slack.alice, slack.bob, slack.admin
     dm = slack.dm(alice)
-    leads = slack.add_channel("board", private=True, members=[alice])
+    leads = slack.add_channel("board", private=True, members=[alice, bob])
     await make(bot, alice, dm, "diary")
     await add_secret(bot, alice, "mine")
     await schedule(bot, alice, dm, prompt="my diagnosis", cron=YEARLY)
@@ -65,10 +65,13 @@ async def test_what_is_private_stays_and_a_personal_secret_serves_nobody_else(bo
     await schedule(bot, alice, slack.general, tool="mine", args={"url": site.url}, cron=YEARLY)
 
     assert "is private" in await ask(bot, alice, dm, "transfer", owner=bob)
-    assert "join first" in await ask(bot, alice, leads, "transfer", id=3, owner=bob)
+    assert "private channel's" in await ask(bot, alice, leads, "transfer", id=3, owner=bob)
+    stranger = slack.add_user("Carol")
+    slack.leave(stranger, slack.general)
+    assert "join first" in await ask(bot, alice, slack.general, "transfer", id=4, owner=stranger)
     assert "Only an admin" in await said(bot, bob, f"transfer {alice.mention} {bob.mention}")
     report = await said(bot, admin, f"transfer {alice.mention} to {bob.mention}")
-    assert "Schedules: 4. Shared tools: mine." in report and "Schedule 3 uses a channel" in report
+    assert "Schedules: 4. Shared tools: mine." in report and "Schedule 3 is a private channel's" in report
     assert await owners(bot) == [alice, alice, alice, bob]
     await ask(bot, bob, slack.general, "run", id=4)
     await notice(slack, bob, "schedule 4 failed")

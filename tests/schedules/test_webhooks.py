@@ -1,7 +1,9 @@
 """Schedules that fire on a signed request."""
 
+import asyncio
 import re
 import socket
+from collections import Counter
 from urllib.parse import urlencode
 
 import aiohttp
@@ -9,6 +11,7 @@ import pytest
 
 from tendril_bot.domain import OPERATOR, Caller, Person, Session
 from tendril_bot.services import open_services
+from tendril_bot.store.schedules import ScheduleStore
 from tendril_bot.store.secrets import Options
 from tendril_bot.store.store import open_store
 from tests.harness import execute
@@ -87,6 +90,21 @@ async def test_a_flood_is_held_and_then_refused_so_that_its_sender_tries_again(b
     await ask(bot, slack.alice, slack.general, "replay")
     await settled_firings(bot)
     assert answers(slack, thread)[1:] == ["0", "1", "2", "3", "4"]
+
+
+async def test_bad_signatures_are_bounded_and_block_no_good_one(bot, slack, monkeypatch):
+    await set_secret(bot)
+    await make(bot, slack.alice, slack.general, "show", SHOW)
+    url, thread = await hook(bot, tool="show")
+    lookups = []
+    at_hooks = ScheduleStore.at_hooks
+    monkeypatch.setattr(ScheduleStore, "at_hooks", lambda store, hooks: lookups.append(hooks) or at_hooks(store, hooks))
+    flood = [send(url, b"0", key="another-key") for _ in range(70)] + [send(f"{url}{n}", b"0") for n in range(30)]
+    assert Counter(await asyncio.gather(*flood, send(url, b"1"))) == {401: 60, 429: 10, 404: 30, 200: 1}
+    assert len(lookups) < 20
+    assert await send(url, b"2", id="2") == 200
+    await settled_firings(bot, 2)
+    assert answers(slack, thread)[1:] == ["1", "2"]
 
 
 async def test_a_prompt_gets_the_body_as_data_and_never_the_token(bot, slack, model):
