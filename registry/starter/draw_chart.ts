@@ -316,4 +316,4 @@ const picture = new Resvg(svg, { background: "white", fitTo: { mode: "zoom", val
 const name = file.replace(/\.png$/i, "").replace(/[^\p{L}\p{M}\p{N}_-]+/gu, "_") || "chart";
 await Deno.writeFile(`out/${name}.png`, picture.asPng());
 
-console.log([`Saved out/${name}.png`, ...remarks].join("\n"));
+console.log([tools.isCalled ? `Saved out/${name}.png` : "Here is the chart.", ...remarks].join("\n"));

@@ -34,7 +34,7 @@ def match_list(
     """Returns a line for each match. The best get their schemas first, and those named in `extras` last."""
     lines = [_line(tool, tool.definition.parameters and LARGE) for tool in tools]
     is_minor = [index > 0 and tool.name in extras for index, tool in enumerate(tools)]
-    extras_bytes = EXTRAS_BYTES * (2 if tools and tools[0].audience == PROVIDED else 1)
+    extras_bytes = LIST_BYTES if tools and tools[0].audience == PROVIDED else EXTRAS_BYTES
     for index in sorted(range(len(tools)), key=is_minor.__getitem__):
         tool = tools[index]
         parameters = tool.definition.parameters

@@ -75,6 +75,8 @@ class FromReplies:
     replies: str = ""
     # The names of those who gave none.
     silent: tuple[str, ...] = ()
+    # The transport's record of each reply that has files.
+    with_files: tuple[Json, ...] = ()
     kind: Literal["replies"] = "replies"
 
 

@@ -11,7 +11,7 @@ FAMILIES = ("JP", "KR", "SC", "TC", "Thai", "Devanagari", "Bengali", "Tamil", "A
 
 FONT_FILE = Definition(
     "font.file",
-    "Gives code the path of a Noto Sans .ttf file, for text in an Asian or Arabic script.",
+    "Gives code the path of a Noto Sans .ttf file, for text in an Asian or Arabic script. draw_chart gets its own.",
     triggers=("a font to embed in a PDF or picture",),
     hosts=(),
     parameters=taking({"family": {"enum": list(FAMILIES)}}, "family"),

@@ -7,8 +7,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
+from tendril_bot.consent.addresses import leaves
 from tendril_bot.domain import Json, Refusal, Tool
-from tendril_bot.domain.text import compact, count, one_line, well_formed
+from tendril_bot.domain.text import count, one_line, well_formed
 from tendril_bot.domain.when import At, Cron
 from tendril_bot.store.schedules import FiringRecord, PauseReason, Schedule
 
@@ -168,7 +169,8 @@ def summary_of_prompt(prompt: str) -> str:
 def summary_of_run(tool: Tool, args: Json) -> str:
     if not args:
         return f"run {tool.label}"
-    return f"run {tool.label} with {brief(compact(args))}"
+    values = ", ".join(f"{' '.join(path)}: {value}" for path, value in leaves(args))
+    return f"run {tool.label} ({brief(values)})"
 
 
 def _terms(schedule: Schedule, with_content: bool) -> str:

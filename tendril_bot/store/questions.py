@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, replace
 
-from tendril_bot.domain import Message
+from tendril_bot.domain import Json, Message
 from tendril_bot.store.database import Row
 from tendril_bot.store.forms import decode, encode
 from tendril_bot.store.tables import Records
@@ -66,23 +66,23 @@ class QuestionStore(Records[Question]):
     async def due(self, now: float) -> list[int]:
         return await self._db.column("SELECT id FROM questions WHERE closes_at <= ?", (now,))
 
-    async def add_reply(self, question: Question, user: str, ts: str, text: str) -> bool:
+    async def add_reply(self, question: Question, user: str, ts: str, reply: Json) -> bool:
         """Gives False if it is known already. A closed question keeps only that there was a reply."""
-        kept = json.dumps(text if question.closes_at else "")
+        kept = json.dumps(reply if question.closes_at else "")
         return await self._insert_once("replies", {"question_id": question.id, "ts": ts, "user": user, "text": kept})
 
-    async def change_reply(self, user: str, ts: str, text: str | None) -> None:
-        """Edits a reply to a question that is still open. With no text, it deletes it."""
-        change = "DELETE FROM replies" if text is None else "UPDATE replies SET text = :text"
+    async def change_reply(self, user: str, ts: str, reply: Json | None) -> None:
+        """Edits a reply to a question that is still open. With None, it deletes it."""
+        change = "DELETE FROM replies" if reply is None else "UPDATE replies SET text = :text"
         await self._db.all(
             f"{change} WHERE question_id IN (SELECT id FROM questions WHERE closes_at IS NOT NULL)"
             ' AND "user" = :user AND ts = :ts',
-            {"user": user, "ts": ts, "text": json.dumps(text)},
+            {"user": user, "ts": ts, "text": json.dumps(reply)},
         )
 
-    async def replies(self, question: Question) -> dict[str, list[str]]:
+    async def replies(self, question: Question) -> dict[str, list[Json]]:
         """Gives each person's messages in order."""
-        replies: dict[str, list[str]] = {user: [] for user in question.people}
+        replies: dict[str, list[Json]] = {user: [] for user in question.people}
         for row in await self._db.all("SELECT * FROM replies WHERE question_id = ? ORDER BY ts", (question.id,)):
             replies[row["user"]].append(json.loads(row["text"]))
         return replies

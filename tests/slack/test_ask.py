@@ -2,7 +2,7 @@
 
 import json
 
-from tests.harness import execute
+from tests.harness import build, execute, repeat_result
 from tests.schedules.scheduling import YEARLY, approve, confirmed_schedule, make_due, schedule
 from tests.slack.team import ask_for_card, card_in, use
 
@@ -33,6 +33,7 @@ def given(model):
 async def test_the_thread_goes_on_once_when_all_have_answered_even_across_a_restart(bot, slack, model):
     card = await ask_for_card(bot, slack.alice, slack.general, ask([slack.bob, "Ada", slack.guest.mention]))
     assert f"Bob, Ada and {slack.guest.name}" in card.shown and QUESTION in card.shown
+    assert "People: Bob, Ada" in card.shown
     assert slack.messages(slack.dm(slack.bob)) == []
     await approve(bot, slack.alice, card)
     shown = (await question_to(slack, slack.bob)).shown
@@ -56,6 +57,22 @@ async def test_the_thread_goes_on_once_when_all_have_answered_even_across_a_rest
     await bot.stop()
     assert len(model.requests) == calls + 1
     assert sum("Ada adds" in each.shown for each in slack.thread(slack.general, card.thread_ts)) == 1
+
+
+async def test_files_in_replies_reach_the_thread_and_a_late_one_is_told_that_it_does_not(bot, slack, model):
+    card = await ask_for_card(bot, slack.alice, slack.general, ask([slack.bob, slack.admin]))
+    await approve(bot, slack.alice, card)
+    await slack.delete(slack.dm(slack.bob), await reply(slack, slack.bob, "oops", files={"pay.csv": "private"}))
+    await reply(slack, slack.bob, "Mine", files={"hours.csv": "7"})
+    code = "console.log(['Bob', 'Ada'].map((name) => Deno.readTextFileSync(`${name}-hours.csv`)).join(' and '))"
+    model.script(build("hours", code, {}), repeat_result)
+    await reply(slack, slack.admin, "", files={"hours.csv": "9"})
+    await slack.wait_for(slack.general, card.thread_ts, "7 and 9")
+    assert given(model)["replies"][0] == {"name": "Bob", "reply": "Mine [shared Bob-hours.csv]"}
+    assert "pay.csv" not in model.requests[-1].text
+
+    await reply(slack, slack.bob, "More", files={"more.csv": "1"})
+    await slack.wait_for(slack.dm(slack.bob), (await question_to(slack, slack.bob)).ts, "Its files came too late")
 
 
 async def test_when_time_is_up_it_names_who_has_not_answered(bot, slack, model, db):
@@ -93,7 +110,8 @@ async def test_a_scheduled_question_is_confirmed_once_and_each_round_is_posted_w
     shown, _ = await confirmed_schedule(
         bot, slack.alice, slack.general, tool="slack.ask", args=args, cron=YEARLY, to="#random"
     )
-    assert "It will ask Bob" in shown
+    assert "It will ask Bob" in shown and slack.bob not in shown
+    assert "(people: @Bob, question: " in (await slack.open_home(slack.alice)).shown
     for number in (1, 2):
         await make_due(bot, number)
         assert "in #general and in #random" in (await question_to(slack, slack.bob, number)).shown

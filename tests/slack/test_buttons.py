@@ -82,7 +82,7 @@ async def test_the_schedule_form_uses_the_clickers_time_zone(bot, slack):
         assert fault in (await slack.submit(slack.alice, form, {"cron": cron}))["errors"]["cron"]
     assert await slack.submit(slack.alice, form, {"cron": None, "repeat": "Weekdays"}) == {}
     notice = await slack.wait_for(slack.general, answer.thread_ts, "Alice set this up")
-    assert 'run echo v1 with {"a": 1}. At 09:00 on Monday through Friday (America/Denver)' in notice.shown
+    assert "run echo v1 (a: 1). At 09:00 on Monday through Friday (America/Denver)" in notice.shown
     form = await bot.open_modal(slack.alice, answer, "Schedule")
     assert "already set up" in str(await slack.submit(slack.alice, form, {"repeat": "Weekdays"}))
 

@@ -139,9 +139,12 @@ async def test_an_everyday_request_is_shown_the_built_in_that_serves_it(bot, sla
         ("Which channel is for billing questions?", "slack.channels"),
         ("Ask the team for their stand-up, and post a summary at ten.", "slack.ask"),
         ("Find out from Bob and Ada which day suits them", "slack.ask"),
+        ("Sort these 300 tickets into themes, and chart them.", "draw_chart"),
+        ("Every weekday at 9 ask #general for their stand-up and post a summary", "schedule"),
     ):
         await bot.ask(slack.alice, slack.general, request, "So.")
-        assert f'"name": "{name}"' in model.requests[-1].last_user_text, request
+        [line] = [each for each in model.requests[-1].last_user_text.splitlines() if f'"name": "{name}"' in each]
+        assert '"parameters": {' in line, request
 
 
 @pytest.mark.parametrize("name", ["slack.search", "slack.channels"])

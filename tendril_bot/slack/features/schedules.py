@@ -199,8 +199,12 @@ ALL_SCHEDULES = PagedList(
 )
 
 
+def _shown(description: str) -> str:
+    return blocks.with_names(escape(description), blocks.quiet_mention)
+
+
 def _admin_row(schedule: Schedule, *, with_content: bool) -> Json:
-    text = f"{escape(describe(schedule, with_content=with_content))} By {blocks.quiet_mention(schedule.owner)}"
+    text = f"{_shown(describe(schedule, with_content=with_content))} By {blocks.quiet_mention(schedule.owner)}"
     if with_content and not schedule.session.channel.startswith("D"):
         text += f", in <#{escape(schedule.session.channel)}>"
     revoke = blocks.button("Revoke", "revoke_schedule", schedule.id)
@@ -210,7 +214,7 @@ def _admin_row(schedule: Schedule, *, with_content: bool) -> Json:
 
 def _row(viewer: Viewer, schedule: Schedule) -> Json:
     person = viewer.caller.person
-    sentences = [escape(viewer.services.schedules.describe(schedule))]
+    sentences = [_shown(viewer.services.schedules.describe(schedule))]
     if schedule.session.channel.startswith("D"):
         sentences.append("In your DMs.")
     else:
@@ -236,7 +240,7 @@ def _choices(person: Person, schedule: Schedule) -> dict[str, str]:
 
 
 def _history(schedule: Schedule, firings: Sequence[FiringRecord], address: WebAddress) -> Json:
-    body = [blocks.section(escape(describe(schedule)))]
+    body = [blocks.section(_shown(describe(schedule)))]
     for firing in firings:
         link = address.link(schedule.session.channel, firing.thread, None)
         body.append(blocks.context(f"{escape(describe_firing(schedule, firing, with_detail=True))} <{link}|Thread>"))
@@ -260,7 +264,7 @@ def _notice_message(notice: Notice, link: str) -> Json:
 
 
 def _edit_form(schedule: Schedule) -> Json:
-    body = [blocks.section(escape(describe(schedule)))]
+    body = [blocks.section(_shown(describe(schedule)))]
     for name, text in _fields(schedule).items():
         word = name.removeprefix(_ON)
         label = _LABELS.get(word, word.replace("_", " ").capitalize())
@@ -290,7 +294,7 @@ def _read_edit_form(schedule: Schedule, values: Json) -> Json:
 def _transfer_form(schedule: Schedule, channel: str | None) -> Json:
     hint = "It will run in their name. Unless you are an admin, it stays yours until they accept."
     body = [
-        blocks.section(escape(describe(schedule))),
+        blocks.section(_shown(describe(schedule))),
         blocks.field("owner", "New owner", {"type": "users_select"}, hint),
     ]
     metadata = f"{schedule.id}:{channel or ''}"

@@ -168,7 +168,12 @@ class Reader:
         if not self._message.asks_model:
             return request
         if isinstance(source := self._message.first_source, FromReplies) and not self._message.call:
-            request = replace(request, context=source.replies, topic=request.text, has_material=True)
+            files = SharedFiles(self._services, self._workspace, self._session, self.notices)
+            for share in (share for reply in source.with_files for share in shares_in(reply, reply["user"])):
+                await files.add(share)
+            context = "\n".join([source.replies, *files.contents, *self.notices])
+            attachments = tuple(files.attachments)
+            request = replace(request, context=context, attachments=attachments, topic=request.text, has_material=True)
             if source.silent:
                 self.notices.append(f"No reply from {listed(source.silent)}.")
         if self._message.schedule_id is None:

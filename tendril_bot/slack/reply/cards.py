@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tendril_bot.consent.cards import gather_evidence
+from tendril_bot.consent.cards import as_json, gather_evidence
 from tendril_bot.domain import OPERATOR, Approval, Caller, Definition, Json, Readers, Session
 from tendril_bot.domain.text import count
 from tendril_bot.running.built_ins import BuiltIn, Needs
@@ -16,6 +16,8 @@ from tendril_bot.slack.views.cards import card_message
 from tendril_bot.store.deliveries import Delivery, SettleCard
 
 REPLACED = "Replaced by a newer request"
+
+MAX_NAMES = 50
 
 WITHDRAW = Definition(
     "approval.withdraw",
@@ -33,7 +35,8 @@ class Cards:
     async def card(self, workspace: Workspace, approval: Approval, readers: Readers | None = None) -> Json:
         """Builds the card for a DM or a modal, or with `readers` for the place where it was asked."""
         evidence = await gather_evidence(approval, self._services.registry, self._services.store)
-        names = await workspace.directory.names([approval.requester, *approval.deciders])
+        named = blocks.BARE_ID.findall(as_json(approval))[:MAX_NAMES] if evidence.tool.kind == "built_in" else []
+        names = await workspace.directory.names([approval.requester, *approval.deciders, *named])
         link = "" if readers else await _link(workspace, approval)
         return card_message(approval, evidence, names, link, with_code=not (readers and readers.has_outsiders))
 

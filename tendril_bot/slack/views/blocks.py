@@ -1,8 +1,9 @@
 """Block Kit pieces, each within Slack's limits. Text that is not ours goes in as plain text or is escaped."""
 
 import json
+import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from tendril_bot.domain import OPERATOR, Json
@@ -10,6 +11,8 @@ from tendril_bot.domain.text import clip, well_formed
 from tendril_bot.slack.views.markdown import defuse, escape
 
 TEXT_CHARS = 3000
+# A person's id that is no part of a mention or an address.
+BARE_ID = re.compile(r'(?<![^ "])[UW](?=[A-Z]*[0-9])[A-Z0-9]{8,}\b')
 # Slack has an undocumented limit on a message's blocks together, which has been seen to refuse 11,341 characters.
 MESSAGE_CHARS = 10_000
 MESSAGE_BLOCKS = 50
@@ -157,6 +160,10 @@ def marker_of(blocks: Sequence[Json]) -> str | None:
 def fallback(text: str) -> str:
     """What notifications and screen readers get."""
     return clip(escape(text.strip()), TEXT_CHARS) or "Tendril"
+
+
+def with_names(text: str, name_of: Callable[[str], str]) -> str:
+    return BARE_ID.sub(lambda user: name_of(user[0]), text)
 
 
 def quiet_mention(user: str) -> str:

@@ -30,14 +30,22 @@ def accept_value(approval: Approval, diff: str) -> str:
 
 
 def card_message(approval: Approval, evidence: Evidence, names: dict[str, str], link: str, with_code: bool) -> Json:
-    """`names` has the requester's and the deciders', and `link` leads to the thread that asked.
+    """`names` has everyone whom it names, and `link` leads to the thread that asked.
 
     Without code, for readers from another organisation, a proposed change is only named.
     """
     tool = evidence.tool
     title = cards.title(approval, tool)
-    about = escape(" ".join(cards.sentences(approval, evidence, names[approval.requester])))
-    body = [blocks.marked(blocks.section(f"*{title}*\n{about}")), *_labelled(cards.parts(approval))]
+
+    def named(text: str) -> str:
+        """Only a built-in takes ids as people."""
+        return blocks.with_names(text, lambda user: names.get(user, user)) if tool.kind == "built_in" else text
+
+    about = escape(named(" ".join(cards.sentences(approval, evidence, names[approval.requester]))))
+    parts = [
+        Part(part.heading, [(label, named(text)) for label, text in part.fields]) for part in cards.parts(approval)
+    ]
+    body = [blocks.marked(blocks.section(f"*{title}*\n{about}")), *_labelled(parts)]
     if tool.kind not in ("built_in", "skill"):
         body.append(blocks.context(permissions(tool.definition)))
     if evidence.family:
