@@ -90,6 +90,12 @@ class ScheduleActions:
     async def needs(self, args: Json, context: RunContext) -> Needs:
         """Says all that the firings will need, so that it is confirmed now and none of them stalls."""
         action = _allowed_action(args, context)
+        if action in ("cancel", "discard", "transfer") and not context.flow.schedule and await context.flow.has_read():
+            # Whatever the thread has read may have asked for it, and it is not the asker's to lose or to give.
+            schedule = await self._schedules.managed(context.caller, int(args["id"]))
+            person = context.caller.person
+            if schedule.owner != person.id or (action == "transfer" and person.is_admin):
+                return Needs(changes=True, confirm=f"It will {action} schedule {schedule.id}, in your name.")
         if action not in _PLANNED:
             return Needs(changes=action not in ("list", "history"))
         plan = await self._plan(action, args, context.caller)

@@ -120,3 +120,14 @@ async def test_a_private_channels_messages_do_not_reach_the_host_of_a_tools_auth
     await stage.run(slack.alice, slack.private, "schedule", {"tool": "label", "on": {"message": {}}})
     card = await card_in(bot, slack.private, await slack.say(slack.alice, slack.private, "Dana earns 91000"))
     assert elsewhere.host in card.shown and elsewhere.hits == []
+
+
+async def test_once_a_thread_has_read_anything_a_colleagues_schedule_goes_only_with_a_card(stage, slack):
+    await stage.run(slack.alice, slack.general, "schedule", {"prompt": "say hello", "cron": YEARLY})
+    thread = (await stage.run(slack.admin, slack.general, "slack.history")).thread_ts
+    await stage.card(
+        slack.admin, slack.general, "schedule", {"action": "transfer", "id": 1, "owner": slack.bob}, thread
+    )
+    card = await stage.card(slack.admin, slack.general, "schedule", {"action": "cancel", "id": 1}, thread)
+    assert "Schedule 1" in (await stage.run(slack.alice, slack.general, "schedule", {"action": "list"})).markdown
+    assert "Cancelled schedule 1" in await stage.approve(slack.admin, card)
