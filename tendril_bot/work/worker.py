@@ -276,6 +276,8 @@ async def _succeeded(services: Services, schedule: Schedule, message: Message, d
 async def _failed(services: Services, schedule: Schedule, message: Message, done: Done) -> Done:
     store = services.store
     await store.firings.record(message, "failed", brief(done.text.replace("`", "")))
+    if not await store.writes.of(message.session.workspace, message.root):
+        await store.states.undo(holder("schedule", schedule.id), message.key)
     limit = services.settings.schedule_failures
     if not done.is_outage and await store.schedules.count_failure(schedule, pause_at=limit):
         paused = (

@@ -29,7 +29,9 @@ def everything_said(slack):
     return [each for channel in slack.channels for each in slack.messages(channel) if each.from_bot]
 
 
-async def test_each_firing_checks_its_owner_and_channel_and_redirects_nothing(bot, slack, site):
+async def test_each_firing_checks_its_owner_and_channel_and_redirects_nothing(bot, slack, site, monkeypatch):
+    # Setting up this much in a minute is a rush, in which facts about a channel may be a little old.
+    monkeypatch.setattr("tendril_bot.slack.api.channels.RUSH_SECONDS", 0)
     args = {"url": f"{site.url}/figures"}
     await make(bot, slack.admin, slack.general, "report", FETCH, args)
     carol = slack.add_user("Carol")

@@ -214,7 +214,9 @@ async def test_a_restart_repeats_no_write_and_needs_a_person_only_in_the_middle_
     assert answers(slack, thread).count("paid") == (not is_in_doubt)
 
 
-async def test_a_watcher_that_starts_again_after_its_run_still_announces_the_change(bot, slack, site, monkeypatch):
+@pytest.mark.parametrize("needs_replay", [False, True])
+async def test_a_watcher_cut_short_after_its_run_still_announces_it(world, slack, site, monkeypatch, needs_replay):
+    bot = await world.start(schedule_attempts=1 if needs_replay else 2)
     code = """const page = await (await fetch(args.url)).text();
     const [seen, mark] = [await state.get("page"), await state.get("mark")];
     await state.set("page", page);
@@ -236,7 +238,9 @@ async def test_a_watcher_that_starts_again_after_its_run_still_announces_the_cha
         await eventually(has_run.is_set)
         await bot.stop()
     await bot.start()
+    if needs_replay:
+        await ask(bot, slack.alice, slack.general, "replay")
     await settled_firings(bot)
     site.pages["/"] = "C"
     await fire(bot)
-    assert answers(slack, answer.thread_ts)[1:] == ["A became B, marked", "B became C, undefined"]
+    assert answers(slack, answer.thread_ts)[-2:] == ["A became B, marked", "B became C, undefined"]

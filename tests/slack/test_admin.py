@@ -81,7 +81,7 @@ async def test_an_admin_revokes_anyones_schedule_and_always_allow_but_reads_only
     drawn = copy.copy(await slack.open_home(slack.bob))
     await bot.restart(admins="")
     for label, refusal in (
-        ("Revoke", "Only an admin can see or cancel"),
+        ("Revoke", "Only an admin can cancel"),
         ("Audit record", "Only an admin can see this"),
     ):
         await slack.click(slack.bob, drawn, label)

@@ -78,7 +78,7 @@ async def test_what_cannot_be_drawn_truly_is_refused(run, args, cause):
 
 async def test_text_that_does_not_fit_is_reported(run):
     result = await run("draw_chart", labels=["W" * 40] * 60, series=[{"values": [1] * 60}])
-    assert "cut to fit" in result.output
+    assert result.output.startswith("Here is the chart.") and "cut to fit" in result.output
     assert "only one label in 2" in result.output
 
 
