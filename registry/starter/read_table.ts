@@ -993,12 +993,12 @@ const CURRENCY_NAME = new RegExp(
 );
 const UNIT_NAME = /\b(units?|uo ?m|einheit|unité|unidad|unidade|unità|eenheid|measure)(?!\p{L})|単位|单位|단위/iu;
 const QUANTITY_NAME = /\b(qty|qté|quantit|quantidade|stock|weight|volume|menge|anzahl|cantidad|aantal)|数量|수량/i;
-const COUNT_NAME = new RegExp(`${QUANTITY_NAME.source}|\\b(count|units|items|hours|days)\\b`, "i");
+const COUNT_NAME = new RegExp(`${QUANTITY_NAME.source}|\\b(count|headcount|fte|units|items|hours|days)\\b`, "i");
 const MONEY_NAME = /\b(price|cost|revenue|paid|fee|preis|betrag|kosten|prix|montant|precio|importe)s?\b|金額|金额/iu;
 // These are money, unless the table has no other quantity.
 const AMOUNT_NAME = /\b(amount|value|total|net|gross|tax|vat|due|overdue|gesamt|summe|valeur|valor)\b|wert\b/i;
 const IDENTIFIER_NAME = new RegExp(
-  "(^| )(id|no|nr|code|zip|postcode|plz|phone|sku|ean|ref)$|nummer$|^(id|currency)$|" +
+  "(^| )(id|no|nr|code|zip|postcode|plz|phone|sku|ean|ref)$|nummer$|" +
     "^(account|invoice|order|customer|employee|phone|serial|part) number$",
   "i",
 );
@@ -1022,7 +1022,10 @@ function isIdentifier(column: Column, table: Table): boolean {
 /** Returns whether a column of text names currencies or measures. */
 function unitsNamedIn(column: Column, table: Table): "currency" | "measure" | undefined {
   const name = wordsOf(nameOf(column, table));
-  if (usualKind(column, table.rows) !== TEXT && !/^currency( code| id)?$/i.test(name)) return undefined;
+  // ISO 4217 also numbers the currencies.
+  const isCode = (row: number) => column.kinds[row] === BLANK || /^\d{1,3}$/.test(String(column.cells[row]));
+  if (/^currency( code| id)?$/i.test(name) && table.rows.every(isCode)) return "currency";
+  if (usualKind(column, table.rows) !== TEXT) return undefined;
   if (CURRENCY_NAME.test(name)) return "currency";
   const rows = keep(table.rows, (row) => column.kinds[row] === TEXT).slice(0, 5000);
   const units = [...new Set(rows.values().map((row) => unitName(String(column.cells[row]))))].filter((unit) =>
@@ -1058,7 +1061,9 @@ function unitsInLabels({ columns, rows }: Table): Column | undefined {
     if (unit ?? heading) cells[row] = (unit ?? heading)!;
   }
   const units = Object.values(cells);
-  return units.length > rows.length / 2 && new Set(units).size > 1 ? { ...labels, cells } : undefined;
+  // S, M and L are sizes.
+  const differ = new Set(units).size > 1 && units.some((unit) => unit.length > 1 || isCurrency(unit));
+  return differ && units.length > rows.length / 2 ? { ...labels, cells } : undefined;
 }
 
 /** Returns the columns that name currencies, and those that name measures. */
@@ -1100,7 +1105,7 @@ function spreadUnits(table: Table): void {
     const own = sources.filter((source) => !wordsIn(source).isDisjointFrom(wordsIn(column)));
     const plain = sources.filter((source) => measures.includes(source) || /^\S+( code)?$/i.test(nameIn(source)));
     sources = [own, plain, sources].find((found) => found.length) ?? [];
-    if (!sources.length) continue;
+    if (!sources.length || sources.includes(column)) continue;
     const unitOf = remembering((text) => {
       if (MISSING.test(text)) return "";
       return CURRENCY_CODES.has(text.toUpperCase()) ? text.toUpperCase() : unitName(text);
@@ -1141,7 +1146,7 @@ const BALANCE_NAME = /balance|saldo|solde|kontostand|running|cumul/i;
 // These speak for a total only in a row that adds up, or directly below one.
 const GROUP_LABEL = new RegExp(
   "^\\W*(all|every\\w+|combined|team|group|dept|department|net|gross|ytd|q[1-4]|h[12]|fy\\d*|alle|tous|todos|" +
-    "netto|brutto|gesamt\\w+|total\\w*|result|balance|amount due)\\b|^[^\\p{L}\\p{N}]+$",
+    "netto|brutto|gesamt\\w+|total\\w*|result|balance|amount due)\\b|^[^\\p{L}\\p{N}]+$|:$",
   "iu",
 );
 const STATISTIC_LABEL = /^(count|min(imum)?|max(imum)?|median|std\w*)\W*$/i;
@@ -1157,6 +1162,9 @@ const BITS = {
   throughout: 3.5,
   atOneEnd: 8,
   anywhere: 14,
+  // In all its columns together, each of which adds so many.
+  across: 9,
+  perColumn: 3,
   // On top of those, if the row has a date or another of its numbers does not add up.
   contradicted: 7,
   // A row with no label at all is left out unasked.
@@ -1353,6 +1361,24 @@ function possibleTotals({ columns, rows }: Table, gapped: Set<number>, throughou
   return [...weighed.values()].flatMap((best) => [...best].filter(isPossible).map(([row]) => row));
 }
 
+/** Finds the rows that close a group in each of several columns, though too roundly for any one to tell. */
+function totalsAcross(table: Table): number[] {
+  const columns = table.columns.filter((column) =>
+    usualKind(column, table.rows) === NUMBER && !isIdentifier(column, table)
+  );
+  if (columns.length < 2) return [];
+  const sums = columns.flatMap((column) => {
+    const found = amountsOf(column, table.rows).take(2).flatMap(findGroups).filter(({ bits }) => bits);
+    return [...new Map(found.map((sum) => [sum.row, sum])).values()];
+  });
+  return [...Map.groupBy(sums, ({ row }) => row)].filter(([, agreeing]) => {
+    // Columns in proportion, such as net and tax, weigh the same and tell nothing more.
+    const distinct = [...new Set(agreeing.map(({ bits }) => bits))];
+    const bits = distinct.reduce((total, each) => total + each + BITS.perColumn, 0);
+    return agreeing.length === columns.length && distinct.length > 1 && bits >= BITS.across;
+  }).map(([row]) => row);
+}
+
 /** Says whether the last row starts unlike all the others, as a total with a blank or a word in the dates does. */
 function endsOddly({ columns, rows }: Table): boolean {
   if (rows.length < 3 || !columns.some(({ kinds }) => kinds[rows.at(-1)!] === NUMBER)) return false;
@@ -1416,6 +1442,14 @@ function markRows(table: Table) {
   // Among several labels, "Team A" or "Q1" is an ordinary value.
   const isGroup = (row: number) =>
     hasLabel(row, usual.length === 1 ? GROUP_LABEL : /^\W*(alle?|tous|todos)\W*$|^\*+$/i);
+  const dates = usual.filter((column) => usualKind(column, rows) === DATE);
+  const full = amounts.filter(({ kinds }) => keep(rows, (row) => kinds[row] === BLANK).length < rows.length / 3);
+  // A total may show only in how it is laid out.
+  const standsOut = (row: number, index: number) =>
+    (index === rows.length - 1 && row > rows[index - 1] + 1) ||
+    dates.some(({ kinds }) => kinds[row] === TEXT) ||
+    full.length - filled(full, row) > 1 ||
+    labels.some((column) => isParent(column, row, rows[index + 1]));
   const size = (cell: Cell = 0) => Math.abs(toNumber(cell, ".") || toNumber(cell, ",") || 0);
   const labelled = keep(rows, (row) => totalLabel(columns, row));
   const isLargest = (row: number) => {
@@ -1447,7 +1481,7 @@ function markRows(table: Table) {
     } else if (labels.length && labels.every(({ cells }) => cells[row] === undefined)) {
       marks.bare.add(row);
       marks.gapped.add(row);
-    } else if (hasGap || isGroup(row) || labels.some((column) => isParent(column, row, rows[index + 1]))) {
+    } else if (hasGap || isGroup(row) || standsOut(row, index)) {
       marks.gapped.add(row);
     }
   });
@@ -1464,8 +1498,9 @@ function belowTotal({ columns, rows }: Table, proved: number[]): Rows {
 
 function withoutTotals(table: Table): Table {
   const { called, named, gapped, bare } = markRows(table);
-  const derivedAs = (how: string) =>
-    keep(table.rows, (row) => table.columns.some(({ derived }) => derived.get(row) === how));
+  // A formula in nearly every row numbers the rows.
+  const worked = table.columns.filter(({ derived }) => derived.size < 0.8 * table.rows.length);
+  const derivedAs = (how: string) => keep(table.rows, (row) => worked.some(({ derived }) => derived.get(row) === how));
   const sure = [
     ...derivedAs("sum"),
     ...provedTotals(table, called),
@@ -1480,6 +1515,7 @@ function withoutTotals(table: Table): Table {
     ...derivedAs("difference"),
     ...belowTotal(table, sure),
     ...possibleTotals(data, gapped),
+    ...totalsAcross(data),
   ]);
   if (endsOddly(data)) possible.add(data.rows.at(-1)!);
   // A grand total shows only once the subtotals are gone. And one that does not add up speaks for subtotals.
@@ -1554,12 +1590,13 @@ function typeNumbers(column: Column, table: Table, mark: string): Typed {
 function isRunningBalance(column: Column, table: Table, mark: string): boolean {
   if (!BALANCE_NAME.test(nameOf(column, table))) return false;
   const at = ({ cells }: Column, row: number) => toNumber(cells[row] ?? NaN, mark);
-  const rows = keep(table.rows.subarray(0, SAMPLE_ROWS), (row) => column.kinds[row] === NUMBER);
+  const all = keep(table.rows.subarray(0, SAMPLE_ROWS), (row) => column.kinds[row] === NUMBER);
+  const rows = keep(all, (row, index) => at(column, row) !== at(column, all[index - 1]));
   const others = table.columns.filter((other) => other !== column);
   return [0, 1].some((back) => {
     const moved = keep(rows, (row, index) => {
       const step = Math.abs(at(column, row) - at(column, rows[index - 1]));
-      return step && others.some((other) => Math.abs(Math.abs(at(other, rows[index - back])) - step) < 0.005);
+      return others.some((other) => Math.abs(Math.abs(at(other, rows[index - back])) - step) < 0.005);
     });
     return moved.length > Math.max(1, (rows.length - 1) * 0.75);
   });

@@ -220,6 +220,8 @@ async def test_a_formula_over_its_own_column_is_no_data(attempt, read):
     data = ["SUM(B2:B3)*0.2", "B3", "SUM(Other!B2:B3)"]
     assert values(await read(sheet(*totals, *data)), "n") == [100, 200, 7, 7, 7]
     assert "Row 4 may be a total" in (await attempt(sheet("B3-B2"))).error
+    counted = [[f"<c><f>COUNTA(A$1:A{row})</f><v>{row}</v></c>", 5] for row in (1, 2, 3)]
+    assert values(await read(xlsx([["line", "n"], *counted])), "n") == [5, 5, 5]
 
 
 async def test_a_number_is_not_given_a_unit_that_it_lacks(read):

@@ -191,6 +191,8 @@ async def test_excels_western_csv_is_read_and_another_alphabet_must_be_named(run
         ("who,cost / a,$ (100.00) / b,$ - / c,$ 40.00", -60),
         ("who,cost / Max,7 / Max,8 / Paper CUP,4 / Blue PEN,1", 20),
         ("who,qty,unit,cost,balance / Opening balance,,,,50 / a,1,kg,9,41 / b,2,kg,5,36", 14),
+        ("who,cost / Shirt (S),10 / Shirt (M),25 / Shirt (L),4", 39),
+        ("who,Currency,cost / a,$1.50,10 / b,$2.25,25", 35),
         ("who,cost,,, / a,10,,Total,39 / b,25,,, / c,4,,,", 39),
         ("who,cost / a,9007199254740.91 / b,0.01 / c,11", 9007199254751.92),
     ],
@@ -246,10 +248,14 @@ async def test_ids_years_and_running_balances_have_no_sum(summarise):
     [
         "id,n / 1001,20 / 1004,10 / ,30 / 1005,45 / 1009,25",
         "Region,Rep,n / North,a,20 / North,b,10 / North,All,30 / South,c,45 / South,d,25",
+        "who,m,n / a,100,10 / b,200,70 / North,300,80 / c,50,5 / d,70,15",
+        "who,qty,price,n / a,1,20,20 / b,2,5,10 / North,,,30 / c,9,5,45 / d,5,5,25",
+        "day,n / 2026-01-01,20 / 2026-01-02,10 / January,30 / 2026-02-08,45 / 2026-02-09,25",
+        "who,n / a,60 / b,40 /  / Kokku,100",
         "Row Labels,n / North,30 / a,10 / b,20 / South,70 / c,70 / Grand Total,100",
     ],
 )
-async def test_a_pivots_subtotals_are_found(summarise, table):
+async def test_a_round_subtotal_shows_by_its_layout_or_its_other_columns(summarise, table):
     assert "sum" not in (await summarise(table))["columns"]["n"]
     assert (await summarise(table, totals="drop"))["columns"]["n"]["sum"] == 100
 
