@@ -142,7 +142,7 @@ async def test_an_everyday_request_is_shown_the_built_in_that_serves_it(bot, sla
         ("Sort these 300 tickets into themes, and chart them.", "draw_chart"),
         ("Every weekday at 9 ask #general for their stand-up and post a summary", "schedule"),
     ):
-        files = {"tickets.csv": "id,text"} if "tickets" in request else None
+        files = {"tickets.csv": "id,text"} if "tickets" in request else {}
         await bot.ask(slack.alice, slack.general, request, "So.", files=files)
         [line] = [each for each in model.requests[-1].last_user_text.splitlines() if f'"name": "{name}"' in each]
         assert '"parameters": {' in line, request
