@@ -7,6 +7,7 @@ import re
 import pytest
 
 from tendril_bot.agent.ask import MAX_ITEMS
+from tendril_bot.agent.search import LARGE, match_list
 from tendril_bot.agent.turn import Turn
 from tendril_bot.domain import OPERATOR, Call, Caller, Invoke, Message, Refusal, Request, Session
 from tendril_bot.running.context import OperatorConsents, RunContext
@@ -123,3 +124,10 @@ async def test_a_busy_model_is_an_outage_and_not_the_failure_of_the_tool_that_as
         )
         done = await turn.take(asyncio.Event())
     assert (done.outcome, done.is_outage, len(model.requests)) == ("failed", True, 2)
+
+
+async def test_the_tools_that_sort_and_chart_a_table_are_shown_with_their_schemas(world):
+    names = ["model.ask", "draw_chart", "read_table", "summarise_table"]
+    async with open_capabilities(world.settings) as services:
+        tools = [await services.registry.get(CALLER, name) for name in names]
+    assert LARGE not in match_list(tools, extras=names)
