@@ -12,8 +12,8 @@ from tendril_bot.cli.backup import back_up
 from tendril_bot.store.database import migrations
 from tests.harness import DUMMY_AWS, build, open_world
 from tests.running.stage import Stage
-from tests.slack.team import COUNT, WITH_TOKEN, add_secret, ask_for_card, make, said, use
-from tests.standins import hang
+from tests.slack.team import COUNT, POST, WITH_TOKEN, add_secret, ask_for_card, make, said, use
+from tests.standins import call, hang
 
 PARSE = 'import Papa from "npm:papaparse@5"; console.log(Papa.parse("a,b").data[0][1]);'
 FOR_EVER = {"session_days": 100_000, "approval_hours": 2_400_000}
@@ -46,6 +46,7 @@ async def fill(bot):
     await ask_for_card(bot, alice, general, build("file_ticket", "console.log('filed')", {}, writes=True))
 
     await fill_what_format_13_added(bot)
+    await fill_what_format_20_added(bot)
 
     # A turn whose outcome Slack never got, and a message queued behind it.
     model.script(hang())
@@ -65,6 +66,23 @@ async def fill_what_format_13_added(bot):
     await Stage(bot).tool(
         "read_flags", WITH_TOKEN.replace("API_TOKEN", "FLAGS"), hosts=["127.0.0.1"], secrets=["FLAGS"]
     )
+
+
+async def fill_what_format_20_added(bot):
+    slack = bot.slack
+    alice = slack.alice
+    stage = Stage(bot)
+    skill = {"definition": {"name": "postmortem", "capability": "How we write one."}, "instructions": "No blame."}
+    await bot.ask(alice, slack.general, "learn this", call("registerCapability", skill), "Learned.")
+    await use(bot, alice, slack.private, "memory.save", {"text": "Answer in French.", "always": True})
+    await stage.tool("note", POST, writes=True)
+    card = await stage.card(alice, slack.dm(alice), "note", {"url": f"{bot.site.url}/notes"})
+    await stage.approve(alice, card, "Always allow")
+    await use(bot, alice, slack.random, "schedule", {"tool": "greet", "on": {"message": {"contains": "hold"}}})
+    await use(bot, alice, slack.random, "schedule", {"action": "pause", "id": 3})
+    await slack.say(slack.bob, slack.random, "hold this")
+    while "1 held event" not in await said(bot, alice, "schedules"):
+        await asyncio.sleep(0.1)
 
 
 async def main():

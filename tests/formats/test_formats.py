@@ -14,7 +14,8 @@ from tendril_bot.secrets.cipher import KEY_FILE
 from tendril_bot.slack.views.blocks import notice
 from tendril_bot.store.database import FILE_NAME, migrations
 from tests.formats.make import FOR_EVER
-from tests.harness import open_world
+from tests.harness import FETCH, execute, open_world
+from tests.running.stage import Stage
 from tests.slack.team import TOKEN, audit, said, use
 
 ARCHIVES = sorted(Path(__file__).parent.glob("format-*.tar.gz"), key=lambda path: (len(path.name), path.name))
@@ -51,7 +52,9 @@ async def test_a_released_format_is_whole_and_usable(archive, tmp_path, database
         await slack.wait_for(general, None, "Tom.")
         assert "my cat is Tom" in model.requests[0].text
         assert "what is my cat called?" in model.requests[0].last_user_text
-        assert [each.read_text() for each in bot.folder.rglob("notes.txt")] == ["kept"]
+        is_20 = archive.name == "format-20.tar.gz"
+        # Since then, an attachment's original is kept beside it.
+        assert [each.read_text() for each in bot.folder.rglob("notes.txt")] == ["kept", *["kept"] * is_20]
 
         assert "hello again" in await use(bot, alice, general, "greet")
         assert "Rolled back to greet v1" in await said(bot, alice, "rollback greet")
@@ -62,7 +65,7 @@ async def test_a_released_format_is_whole_and_usable(archive, tmp_path, database
         assert "no tool named" in await said(bot, alice, "run diary")
         assert "run watch v1" in await said(bot, alice, "schedules")
         assert "*parse*" in await said(bot, alice, "search parse")
-        assert [each["subject"] for each in await audit(bot, action="approved")] == ["call_api"]
+        assert [each["subject"] for each in await audit(bot, action="approved")] == ["call_api", *["note"] * is_20]
 
         await use(bot, alice, general, "call_api", {"url": bot.site.url})
         assert bot.site.hits[0][2]["Authorization"] == f"Bearer {TOKEN}"
@@ -74,6 +77,8 @@ async def test_a_released_format_is_whole_and_usable(archive, tmp_path, database
         assert "<output>\nfiled\n</output>" in model.requests[-1].last_user_text
         if archive.name != "format-4.tar.gz":
             await use_what_format_13_added(bot)
+        if is_20:
+            await use_what_format_20_added(bot)
         assert model.violations == []
 
 
@@ -110,6 +115,49 @@ async def use_what_format_13_added(bot):
     flags = {"url": f"{bot.site.url}/flags"}
     assert "page /flags" in await use(bot, slack.bob, slack.random, "read_flags", flags)
     assert "page /flags" not in await use(bot, slack.bob, slack.general, "read_flags", flags)
+
+
+async def use_what_format_20_added(bot):
+    slack = bot.slack
+    assert "No blame." in await use(bot, slack.bob, slack.general, "postmortem")
+    await bot.ask(slack.alice, slack.private, "hello", "Bonjour.")
+    assert "Answer in French." in bot.model.requests[-1].last_user_text
+    home = (await slack.open_home(slack.alice)).shown
+    assert "Always allow for note" in home
+    assert [each["method"] for each in await audit(bot, action="wrote")] == ["POST"]
+    assert "1 held event" in await said(bot, slack.alice, "schedules")
+
+
+async def test_old_consent_is_kept_and_old_data_gets_the_cautious_label(tmp_path):
+    async with open_world(tmp_path, rate_scale=None) as bot:
+        slack, site = bot.slack, bot.site
+        restore_from(bot.settings, ARCHIVES[1])
+        recreate_threads(bot)
+        version = "SELECT v.id FROM versions v JOIN tools t ON t.id = v.tool_id WHERE t.name = 'file_ticket'"
+        with closing(sqlite3.connect(bot.settings.data_dir / FILE_NAME)) as connection, connection:
+            assert connection.execute("PRAGMA user_version").fetchone() == (13,)
+            connection.execute(f"UPDATE versions SET status = 'released', on_trial = 0 WHERE id = ({version})")
+            connection.execute(
+                f"UPDATE tools SET current_version = ({version}), owner = 'U' WHERE name = 'file_ticket'"
+            )
+            connection.execute(f"INSERT INTO always_allowed SELECT ({version}), ?, ''", (str(slack.alice),))
+            # What the release before had marked as exempt from its guard.
+            connection.execute("INSERT INTO standing_consents VALUES (2, 'unguarded')")
+        bot.model.script("Tom.")
+        await bot.start(**FOR_EVER)
+        await slack.wait_for(slack.general, None, "Tom.")
+        assert "filed" in await said(bot, slack.alice, "run file_ticket")
+        assert "approval" in await said(bot, slack.bob, "run file_ticket")
+
+        stage = Stage(bot)
+        await stage.tool("fetch_url", FETCH)
+        await stage.run(slack.alice, slack.general, "fetch_url", {"url": site.url})
+        for reading in (execute("count"), execute("memory.list"), execute("schedule", {"action": "list"})):
+            card = await bot.ask(slack.alice, slack.general, "go", reading, execute("fetch_url", {"url": site.url}))
+            assert "private data" in card.shown and "Approve" in card.buttons
+        assert len(site.hits) == 1
+        async with stage.store() as store:
+            assert await store.origins.of(["schedule:2"]) == {"schedule:2": {"workspace"}}
 
 
 @pytest.mark.parametrize("command", [["serve"], ["tools", "list"]])
