@@ -98,6 +98,7 @@ class Audit(Tables):
     async def record_write(self, caller: Caller, tool: Tool, secrets: Sequence[Secret], write: Entry) -> int:
         """Comes before the write is sent, and gives the entry's id. It stays "possibly_done" until it is settled."""
         columns = {"outcome": write.outcome, "method": write.method, "target": write.target, "approver": write.approver}
+        columns |= {"workspace_secrets": _of_workspace(secrets)} | _reach(tool, contacted=())
         columns |= await self._card(write.approval_id)
         return await self._db.number(*_recording(caller, "wrote", tool, **columns))
 
@@ -121,8 +122,10 @@ class Audit(Tables):
         contacted: Sequence[str] | None = None,
     ) -> None:
         """Records that a run "started" or "ran", with the secrets that it was really given."""
-        shared = [secret.name for secret in secrets if secret.audience == EVERYONE]
-        columns = _reach(tool, contacted) | {"workspace_secrets": json.dumps(shared), "without_model": without_model}
+        columns = _reach(tool, contacted) | {
+            "workspace_secrets": _of_workspace(secrets),
+            "without_model": without_model,
+        }
         statements = [_recording(caller, action, tool, outcome=outcome, **columns)]
         if without_model and action == "ran":
             name = tool.name if tool.audience in _PUBLIC else ""
