@@ -12,7 +12,7 @@ from tendril_bot.cli.backup import back_up
 from tendril_bot.store.database import migrations
 from tests.harness import DUMMY_AWS, build, open_world
 from tests.running.stage import Stage
-from tests.slack.team import COUNT, POST, WITH_TOKEN, add_secret, ask_for_card, make, said, use
+from tests.slack.team import COUNT, POST, WITH_TOKEN, add_secret, ask_for_card, change, make, said, use
 from tests.standins import call, hang
 
 PARSE = 'import Papa from "npm:papaparse@5"; console.log(Papa.parse("a,b").data[0][1]);'
@@ -26,7 +26,7 @@ async def fill(bot):
     general = slack.general
     thread = (await bot.ask(alice, general, "my cat is Tom", "Noted.", files={"notes.txt": "kept"})).thread_ts
     await make(bot, alice, general, "greet", "console.log('hello')")
-    await make(bot, alice, general, "greet", "console.log('hello again')")
+    await change(bot, alice, general, "greet", "console.log('hello again')")
     await make(bot, alice, general, "parse", PARSE)
     await make(bot, alice, general, "count", COUNT)
     await make(bot, alice, general, "gone")
