@@ -1,6 +1,9 @@
 """Measures search quality, learning, import time and search time: `python -m benchmarks.search DATA_FOLDER`.
 
-The folder holds ToolE and Seal-Tools as JSON Lines; docs/benchmarks.md gives the layout.
+The folder holds JSON Lines, where a tool is a definition and a query is {"query": "…", "tools": ["name"]}:
+
+    toole/tools_with_triggers.jsonl    toole/dev.jsonl    toole/history.jsonl
+    seal_tools/tools.jsonl             seal_tools/dev.jsonl
 """
 
 import argparse
