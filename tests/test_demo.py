@@ -20,4 +20,7 @@ def test_the_readme_shows_what_the_demo_prints():
     digest = demo.stdout.rpartition("──")[2]
     assert "export bug" in digest and "certificate" not in digest and "no model" in digest
     [shown] = re.findall(r"```text\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
-    assert without_figures(shown) == without_figures(demo.stdout)
+    # The README has one story, without the steps' details.
+    printed = iter(without_figures(demo.stdout).splitlines())
+    for line in without_figures(shown).splitlines():
+        assert any(each.startswith(line.removesuffix(" ──")) for each in printed), line

@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 
 from multidict import CIMultiDict
 
@@ -37,6 +38,8 @@ class ScriptWatch:
         self._settings = settings
         # The writes of this one run.
         self.sent: list[Sending] = []
+        # Each notes the links of an answer that is still coming in.
+        self._reading: list[Callable[[], None]] = []
         self._writing: list[asyncio.Future[None]] = []
 
     @asynccontextmanager
@@ -49,8 +52,12 @@ class ScriptWatch:
             await self._permit.admit_answer(self._member, host)
             is_public = await self._admit_read(written, passage, host) and not origins
             await self._flow.add({OUTSIDE, *origins})
-            yield passage
-            self._note_links(written, passage, is_public=is_public)
+            self._reading.append(note := partial(self._note_links, written, passage, is_public=is_public))
+            try:
+                yield passage
+            finally:
+                self._reading.remove(note)
+                note()
             return
 
         write = await asyncio.to_thread(_as_write, written, host)
@@ -66,9 +73,9 @@ class ScriptWatch:
                 passage.request = await clear(replace(written, body=sending.write.body.encode()))
             await self._flow.add({OUTSIDE, *origins})
             yield passage
-            self._note_links(written, passage, is_public=False)
         finally:
             try:
+                self._note_links(written, passage, is_public=False)
                 await self._ledger.end(sending, _outcome(passage), _answer(passage))
             finally:
                 ended.set_result(None)
@@ -101,6 +108,9 @@ class ScriptWatch:
         """Says whether the request is known to carry nothing private, so that its answer cannot echo any."""
         if not private(await self._flow.held()):
             return True
+        # Code may follow a redirect before its answer has come to an end.
+        for note in self._reading[-1:]:
+            note()
         is_plain = written.method in READ_METHODS and not written.body
         is_link = is_plain and await self._flow.has_seen(str(written.url), in_public=True)
         fields = (await asyncio.to_thread(_as_write, written, host)).fields

@@ -3,6 +3,7 @@
 from urllib.parse import quote
 
 import pytest
+from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -387,3 +388,18 @@ def test_the_work_for_each_value_does_not_grow_with_its_fields_name_or_depth():
     for _ in range(500):
         nested = {"level": nested}
     assert max(len("".join(path)) for path, _ in leaves(nested)) < 3000
+
+
+async def test_a_redirect_is_followed_while_its_own_answer_is_still_open(stage, slack, elsewhere):
+    async def slow_redirect(request):
+        response = web.StreamResponse(status=302, headers={"Location": f"{elsewhere.url}/story"})
+        await response.prepare(request)
+        await short.release.wait()
+        return response
+
+    short = Host()
+    short.handle = slow_redirect
+    await stage.tool("fetch_url", FETCH)
+    async with short:
+        await stage.run(slack.alice, slack.dm(slack.alice), "fetch_url", {"url": short.url}, text=f"read {short.url}")
+    assert len(elsewhere.hits) == 1

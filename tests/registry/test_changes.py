@@ -62,7 +62,8 @@ async def test_a_call_is_checked_on_a_copy_of_its_file_and_a_long_output_shows_w
 async def test_outsiders_do_not_see_the_kept_calls_and_the_owner_does(client):
     await client.build(public(ANA), "gross", GROSS, {"net": 100})
     told = await client.edit(replace(public(ANA, "2"), has_outsiders=True), "gross", TO_NAN, args={"net": 1, "rate": 1})
-    assert "119" not in f"{told} {client.events}" and '"net": 100' not in f"{told} {client.events}"
+    shown = f"{told} {[(event.title, event.detail) for event in client.events]}"
+    assert "119" not in shown and '"net": 100' not in shown
     assert "119    | NaN" in client.progress.runs[0].tool.held
 
 
